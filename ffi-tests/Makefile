@@ -1,6 +1,6 @@
 # Builds and runs clients of libdarknet.so in C, C++ and Python.
 #
-#   make -C ffi-tests BUILT=/folder/with/libdarknet.so PYTHON=/python/with/numpy/and/pytest
+#   make -C ffi-tests BUILT=/folder/with/libdarknet.so PYTHON=/python/with/numpy/pytest/and/mypy
 #
 # The parts are `c`, `leaks`, `cpp` and `python`.
 
@@ -40,9 +40,10 @@ python: $(WEIGHTS)
 	DARKNET_LIBRARY=$(LIBRARY) DARKNET_TEST_PROJECT=$(PROJECT) PYTHONPATH=$(ROOT)/python \
 		$(PYTHON) -m pytest -q -rs --tb=short -p no:cacheprovider python
 
-# Without malloc's per-thread caches, the count of bytes in use is exact.
+# Without what glibc keeps for each thread that ran beside another, the count of bytes in use is exact.
+EXACT_HEAP := glibc.malloc.tcache_count=0:glibc.malloc.arena_max=1:glibc.pthread.stack_cache_size=0
 run-%: $(OUT)/% $(WEIGHTS)
-	$(call run,$*,GLIBC_TUNABLES=glibc.malloc.tcache_count=0 ASAN_OPTIONS=detect_leaks=1)
+	$(call run,$*,GLIBC_TUNABLES=$(EXACT_HEAP) ASAN_OPTIONS=detect_leaks=1)
 
 ifeq ($(HAS_OPENCV),yes)
 run-video: $(OUT)/video $(WEIGHTS)

@@ -609,6 +609,10 @@ LIB_API const char *darknet_version(void);
 LIB_API network *darknet_load(const char *cfg, const char *weights, int batch, int gpu,
                               int threads);
 
+/* The names of a .data file for a network of `classes` classes, whatever the file's own `classes`
+ * line says. There are fewer if the file of names is short. Release them with free_ptrs. */
+LIB_API metadata darknet_class_names(const char *data, int classes);
+
 /* What `darknet detector test` finds in `count` images of any sizes, in one step that no other
  * thread can come between. NMS is of the cfg's kind, and off if nms_thresh is 0. A negative
  * `letter_box` follows the cfg. Boxes are in pixels, and each has a score, at best_class_idx, that
@@ -644,6 +648,10 @@ typedef struct darknet_job {
     float iou_thresh; /* Default: 0.5. */
     int points;
     int letter_box;
+
+    /* Setting *stop, from another thread or a signal handler, stops the job too. It is noticed within
+     * an iteration or an evaluation, and while an image stalls, once the lists have been read. */
+    const volatile int *stop;
 } darknet_job;
 
 /* Each returns its result as a JSON object, for the caller to free. Training that is stopped saves

@@ -4,9 +4,9 @@
 set -eu
 . tools/test-environment.sh
 
-step "A million images, and two hundred kills"
+step "A million images, two hundred kills, and a hung disk at every call"
 cargo test $with_opencv --lib -- --ignored a_million_lines
-cargo test $with_opencv --test cli -- --ignored two_hundred_kills
+cargo test $with_opencv --test cli -- --ignored two_hundred_kills stalls::
 
 step "Accuracy on real data, and every Darknet cfg"
 cargo build $with_opencv

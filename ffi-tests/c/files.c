@@ -13,6 +13,14 @@ static void names(void) {
     CHECK(meta.classes == 3 && !strcmp(meta.names[1], "green") && !strcmp(meta.names[2], "2"));
     free_ptrs((void **)meta.names, meta.classes);
 
+    write_text("one.data", "classes=1\nnames=tiny.names\n");
+    for (int classes = 2; classes <= 3; ++classes) {
+        meta = darknet_class_names("one.data", classes);
+        CHECK(meta.classes == 2 && !strcmp(meta.names[1], "green"));
+        free_ptrs((void **)meta.names, meta.classes);
+    }
+    CHECK(!darknet_class_names(NULL, 2).names && !darknet_class_names("one.data", -1).names);
+
     char **labels = get_labels("tiny.names");
     CHECK(!strcmp(labels[1], "green") && !labels[2]);
     free_ptrs((void **)labels, 2);

@@ -1,6 +1,8 @@
 /* The commands, and the additions that report progress. */
 #include "check.h"
 
+#include <unistd.h>
+
 static int stop_at_third(const char *json, void *context) {
     int *calls = context;
     char expected[32];
@@ -29,6 +31,26 @@ static void training_stops_when_asked(void) {
     network *net = load_network(CFG, "other/tiny_last.weights", 0);
     CHECK(net && *net->seen == 3 * 8 && *net->cur_iteration == 3);
     release(net);
+}
+
+static int raise_flag(const char *json, void *flag) {
+    (void)json;
+    *(volatile int *)flag = 1;
+    return 0;
+}
+
+static void a_closed_output_spares_the_host_and_a_flag_stops_the_job(void) {
+    int ends[2], flag = 0;
+    const int output = dup(STDOUT_FILENO);
+    CHECK(fflush(stdout) == 0 && pipe(ends) == 0 && dup2(ends[1], STDOUT_FILENO) >= 0);
+    close(ends[0]);
+    darknet_job job = {.size = sizeof job, .data = "other.data", .cfg = CFG, .stop = &flag};
+    job.progress = raise_flag;
+    job.context = &flag;
+    char *result = darknet_train(&job);
+    CHECK(dup2(output, STDOUT_FILENO) >= 0);
+    CHECK(result && strstr(result, "\"ending\":\"stopped\",\"iteration\":1,"));
+    free(result);
 }
 
 static void a_loaded_network_scores_as_its_files_do(void) {
@@ -84,6 +106,7 @@ static void the_callers_lines_keep_their_place(void) {
 
 int main(void) {
     training_stops_when_asked();
+    a_closed_output_spares_the_host_and_a_flag_stops_the_job();
     a_loaded_network_scores_as_its_files_do();
     jobs_of_other_versions_are_understood();
     the_test_command_writes_its_files();

@@ -1,10 +1,18 @@
 /* Threads, and processes made by fork, get the results that one thread gets. */
+#include <stdatomic.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "check.h"
 
 enum { THREADS = 8, ROUNDS = 25, OUTPUTS = 8 * 8 * 7 };
+
+/* AddressSanitizer's own allocator does not survive a fork beside busy threads. */
+#ifdef __SANITIZE_ADDRESS__
+enum { FORKS = 0 };
+#else
+enum { FORKS = 1000 };
+#endif
 
 static image images[THREADS];
 static float expected[THREADS][OUTPUTS], expected_x[THREADS];
@@ -74,6 +82,29 @@ static void a_child_loads_and_inherits(void) {
     release(unused);
 }
 
+static atomic_int is_forking;
+
+static void *reading(void *unused) {
+    while (is_forking) free_image(load_image_color("images/0.png", 0, 0));
+    return unused;
+}
+
+static void a_child_inherits_no_lock_of_busy_threads(void) {
+    pthread_t threads[3];
+    is_forking = 1;
+    for (int i = 0; i < 3; ++i) CHECK(!pthread_create(&threads[i], NULL, reading, NULL));
+    for (int round = 0, status; round < FORKS; ++round) {
+        const pid_t child = fork();
+        if (child == 0) {
+            alarm(60);
+            _exit(!load_image_color("images/0.png", 0, 0).data);
+        }
+        CHECK(waitpid(child, &status, 0) == child && status == 0);
+    }
+    is_forking = 0;
+    for (int i = 0; i < 3; ++i) CHECK(!pthread_join(threads[i], NULL));
+}
+
 int main(void) {
     shared = load_network_custom(CFG, WEIGHTS, 0, 1);
     for (int i = 0; i < THREADS; ++i) {
@@ -86,6 +117,7 @@ int main(void) {
     run_threads(with_own_network);
     run_threads(with_shared_network);
     a_child_loads_and_inherits();
+    a_child_inherits_no_lock_of_busy_threads();
     for (int i = 0; i < THREADS; ++i) free_image(images[i]);
     release(shared);
     return 0;

@@ -35,6 +35,36 @@ def test_the_usual_script(model, capsys):
     assert tuple(darknet.draw_boxes(found, pixels, colours)[bottom, left]) == colours["green"]
 
 
+@pytest.mark.parametrize("classes", [1, 80])
+def test_the_cfgs_classes_win_over_the_data_files(tmp_path, capfd, classes):
+    data, weights = tmp_path / "odd.data", "backup/tiny_final.weights"
+    data.write_text(f"classes={classes}\nnames=tiny.names\n")
+    network, names, _ = darknet.load_network("tiny.cfg", data, weights)
+    darknet.free_network_ptr(network)
+    with darknet.Detector("tiny.cfg", weights, data) as detector:
+        assert names == list(detector.names) == ["red", "green"]
+    warnings = capfd.readouterr().err.splitlines()
+    assert len(warnings) == 2
+    assert all(f"classes={classes} here, but the cfg has classes=2" in line for line in warnings)
+
+    metadata = darknet.load_meta(bytes(data))
+    darknet.free_ptrs(metadata.names, metadata.classes)
+    warning = capfd.readouterr().err
+    assert f"2 names, but {data} has classes={classes}" in warning and "the cfg" not in warning
+
+
+def test_numbers_stand_in_for_missing_names(tmp_path):
+    data, weights = tmp_path / "short.data", "backup/tiny_final.weights"
+    (tmp_path / "short.names").write_text("red\n")
+    data.write_text("classes=1\nnames=short.names\n")
+    with pytest.warns(UserWarning, match="2 classes"):
+        network, names, _ = darknet.load_network("tiny.cfg", data, weights)
+    darknet.free_network_ptr(network)
+    assert names == ["red", "1"]
+    with pytest.raises(darknet.DarknetError, match="2 classes"):
+        darknet.Detector("tiny.cfg", weights, data)
+
+
 def test_a_batch(model):
     network, names, _ = model
     planes = np.full((2, 3, 64, 64), 0.5, np.float32)

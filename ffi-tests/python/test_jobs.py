@@ -70,6 +70,31 @@ darknet.train(*sys.argv[1:], callback=lambda p: p.iteration == 2 and print(flush
     assert (tmp_path / "endless_last.weights").exists()
 
 
+def test_ctrl_c_saves_while_an_image_hangs(data, tmp_path):
+    first = Path(Path("train.txt").read_text().split()[0])
+    image = tmp_path / first.name
+    image.write_bytes(first.read_bytes())
+    image.with_suffix(".txt").write_text(first.with_suffix(".txt").read_text())
+    (tmp_path / "one.txt").write_text(str(image))
+    data.write_text(data.read_text().replace("=train.txt", f"={tmp_path}/one.txt"))
+    script = """
+import darknet, os, signal, sys, threading
+signal.signal(signal.SIGINT, signal.default_int_handler)
+data, image = sys.argv[1:]
+def hang(progress):
+    if progress.iteration == 1:
+        os.mkfifo(image + ".pipe")
+        os.rename(image + ".pipe", image)
+        threading.Timer(2, os.kill, (os.getpid(), signal.SIGINT)).start()
+darknet.train(data, "tiny.cfg", callback=hang)
+"""
+    run = subprocess.run(
+        [sys.executable, "-c", script, data, image], capture_output=True, timeout=120, check=False
+    )
+    assert b"KeyboardInterrupt" in run.stderr
+    assert (tmp_path / "tiny_last.weights").exists()
+
+
 def test_evaluate(capfd):
     result = darknet.evaluate("tiny.data", "tiny.cfg", "backup/tiny_final.weights")
     assert result.map > 0.9 and result.images == 40

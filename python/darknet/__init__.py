@@ -1,11 +1,22 @@
 """Train and run YOLO detectors with Darknet.
 
-`Detector`, `train` and `evaluate` are the interface for new code. The rest is that of Darknet's
-`darknet.py`, with `POINTER` and `c_float`, which its example scripts expect to find here.
+`Detector`, `train` and `evaluate` are the interface for new code, and are imported by name.
+`import *` gives what Darknet's `darknet.py` gives, down to the modules that it imports, and
+`POINTER` and `c_float`, which its example scripts expect to find here.
 """
 
+import ctypes as ct
+import importlib.util
+import os
+import random
+import sys
 from ctypes import POINTER, c_float
+from types import ModuleType
+from typing import TYPE_CHECKING
 
+import numpy as np
+
+from . import _library
 from ._classic import (
     bbox2points,
     class_colors,
@@ -45,22 +56,31 @@ from ._classic import (
     rgbgr_image,
     set_gpu,
 )
-from ._detector import Detection, Detector
-from ._jobs import ClassEvaluation, Evaluation, Progress, Training, evaluate, train
+from ._detector import Detection as Detection
+from ._detector import Detector as Detector
+from ._jobs import ClassEvaluation as ClassEvaluation
+from ._jobs import Evaluation as Evaluation
+from ._jobs import Progress as Progress
+from ._jobs import Training as Training
+from ._jobs import evaluate as evaluate
+from ._jobs import train as train
 from ._library import (
     BOX,
     DETECTION,
     DETNUMPAIR,
     IMAGE,
     METADATA,
-    DarknetError,
     DETECTIONPtr,
     DETNUMPAIRPtr,
     FloatPtr,
     IntPtr,
     lib,
 )
-from ._library import version as __version__
+from ._library import DarknetError as DarknetError
+
+__version__ = _library.version
+cwd = os.path.dirname(lib._name)
+"""The library's folder."""
 
 __all__ = [
     "BOX",
@@ -69,28 +89,21 @@ __all__ = [
     "IMAGE",
     "METADATA",
     "POINTER",
-    "ClassEvaluation",
     "DETECTIONPtr",
     "DETNUMPAIRPtr",
-    "DarknetError",
-    "Detection",
-    "Detector",
-    "Evaluation",
     "FloatPtr",
     "IntPtr",
-    "Progress",
-    "Training",
-    "__version__",
     "bbox2points",
     "c_float",
     "class_colors",
     "copy_image_from_bytes",
+    "ct",
+    "cwd",
     "decode_detection",
     "detect_image",
     "do_nms_obj",
     "do_nms_sort",
     "draw_boxes",
-    "evaluate",
     "free_batch_detections",
     "free_detections",
     "free_image",
@@ -112,14 +125,25 @@ __all__ = [
     "network_predict_batch",
     "network_width",
     "non_max_suppression_fast",
+    "np",
+    "os",
     "predict",
     "predict_image",
     "predict_image_letterbox",
     "print_detections",
+    "random",
     "remove_negatives",
     "remove_negatives_faster",
     "reset_rnn",
     "rgbgr_image",
     "set_gpu",
-    "train",
 ]
+
+# OpenCV is optional and slow to load, so it is imported only once it is asked for.
+if not TYPE_CHECKING and (sys.modules.get("cv2") or importlib.util.find_spec("cv2")):
+    __all__ += ["cv2"]
+
+    def __getattr__(name: str) -> ModuleType:
+        if name != "cv2":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return importlib.import_module(name)

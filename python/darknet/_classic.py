@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes as ct
 import importlib
 import random
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from ctypes import c_char_p, c_float, c_int, c_void_p
 from typing import Any, TypeVar
@@ -17,9 +18,12 @@ from ._library import (
     DETNUMPAIRPtr,
     FloatPtr,
     IntPtr,
+    Layer,
+    Network,
     StrPath,
     c_path,
     fallible,
+    free,
     infallible,
 )
 
@@ -40,6 +44,8 @@ reset_rnn = infallible("reset_rnn", None, c_void_p)
 load_net = fallible("load_network", c_void_p, c_char_p, c_char_p, c_int)
 load_net_custom = fallible("load_network_custom", c_void_p, c_char_p, c_char_p, c_int, c_int)
 load_meta = fallible("get_metadata", METADATA, c_char_p)
+_class_names = fallible("darknet_class_names", METADATA, c_char_p, c_int)
+_layer = fallible("get_network_layer", ct.POINTER(Layer), c_void_p, c_int)
 network_width = fallible("network_width", c_int, c_void_p)
 network_height = fallible("network_height", c_int, c_void_p)
 
@@ -82,8 +88,15 @@ def make_network_boxes(network: int, thresh: float = 0.5, num: Any = None) -> An
     return _make_network_boxes(network, thresh, num)
 
 
-def names_in_data_file(data_file: StrPath) -> list[str]:
-    metadata = load_meta(c_path(data_file))
+def class_count(network: Network) -> int:
+    """0 for a network without a head."""
+    return max(int(_layer(ct.byref(network), i).contents.classes) for i in range(network.n))
+
+
+def names_in_data_file(data_file: StrPath, classes: int) -> list[str]:
+    """At most `classes` names. For 0, as many as the file says."""
+    path = c_path(data_file)
+    metadata = _class_names(path, classes) if classes else load_meta(path)
     names = [name.decode(errors="replace") for name in metadata.names[: metadata.classes]]
     free_ptrs(metadata.names, metadata.classes)
     return names
@@ -92,9 +105,19 @@ def names_in_data_file(data_file: StrPath) -> list[str]:
 def load_network(
     config_file: StrPath, data_file: StrPath, weights: StrPath, batch_size: int = 1
 ) -> tuple[int, list[str], dict[str, Colour]]:
-    """Returns the network, its class names, and a colour for each name."""
-    names = names_in_data_file(data_file)
+    """Returns the network, a name for each of the cfg's classes, and a colour for each name."""
     network = load_net_custom(c_path(config_file), c_path(weights), 0, batch_size)
+    try:
+        classes = class_count(Network.from_address(network))
+        names = names_in_data_file(data_file, classes)
+    except BaseException:
+        free_network_ptr(network)
+        free(network)
+        raise
+    if len(names) < classes:
+        shortage = f"the cfg has {classes} classes, but {data_file} leads to {len(names)} names"
+        warnings.warn(f"{shortage}; numbers stand in for the rest", stacklevel=2)
+        names += map(str, range(len(names), classes))
     return network, names, class_colors(names)
 
 

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ._classic import (
+    class_count,
     free_batch_detections,
     free_image,
     free_network_ptr,
@@ -27,7 +28,6 @@ from ._library import (
     DarknetError,
     DETNUMPAIRPtr,
     FloatPtr,
-    Layer,
     Network,
     StrPath,
     c_path,
@@ -40,7 +40,6 @@ _load = fallible("darknet_load", c_void_p, c_char_p, c_char_p, c_int, c_int, c_i
 _detect = fallible(
     "darknet_detect", DETNUMPAIRPtr, c_void_p, ct.POINTER(IMAGE), c_int, c_float, c_float, c_int
 )
-_layer = fallible("get_network_layer", ct.POINTER(Layer), c_void_p, c_int)
 _load_image = fallible("load_image", IMAGE, c_char_p, c_int, c_int, c_int)
 _get_labels = fallible("get_labels", ct.POINTER(c_char_p), c_char_p)
 
@@ -99,8 +98,7 @@ class Detector:
         free(loaded)
         self._release = weakref.finalize(self, free_network_ptr, ct.byref(self._network))
         self._batch = batch
-        layers = (_layer(ct.byref(self._network), i).contents for i in range(self._network.n))
-        self._names = _class_names(names, max(layer.classes for layer in layers))
+        self._names = _class_names(names, class_count(self._network))
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -202,7 +200,7 @@ def _class_names(names: StrPath | Sequence[str] | None, classes: int) -> tuple[s
         return tuple(map(str, range(classes)))
     if isinstance(names, str | os.PathLike):
         is_data = os.fspath(names).lower().endswith(".data")
-        names = names_in_data_file(names) if is_data else _listed_names(names, classes)
+        names = names_in_data_file(names, classes) if is_data else _listed_names(names, classes)
     if len(names) < classes:
         raise DarknetError(f"the network has {classes} classes, but there are {len(names)} names")
     return tuple(names[:classes])

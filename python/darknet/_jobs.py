@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes as ct
 import json
 import queue
-import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, fields
@@ -166,13 +165,13 @@ def _run(
     """
     reports: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
     answers: queue.SimpleQueue[None] = queue.SimpleQueue()
-    stop = threading.Event()
+    stop = ct.c_int(0)
 
     def report(text: bytes, _context: object) -> bool:
-        if not stop.is_set():
+        if not stop.value:
             reports.put(text)
             answers.get()
-        return stop.is_set()
+        return bool(stop.value)
 
     def work() -> _Record:
         text = function(ct.byref(job))
@@ -181,7 +180,7 @@ def _run(
         finally:
             free(text)
 
-    job.progress = ProgressCallback(report)
+    job.progress, job.stop = ProgressCallback(report), ct.pointer(stop)
     with ThreadPoolExecutor(1, "darknet") as worker:
         try:
             result: Future[_Record] = worker.submit(work)
@@ -191,7 +190,7 @@ def _run(
                     break
                 answers.put(None)
         finally:
-            stop.set()
+            stop.value = 1
             answers.put(None)
     return result.result()
 

@@ -101,6 +101,7 @@ class Job(ct.Structure):
         ("iou_thresh", ct.c_float),
         ("points", ct.c_int),
         ("letter_box", ct.c_int),
+        ("stop", IntPtr),
     )
 
 

@@ -138,6 +138,16 @@ pub trait Backend: Send {
         Ok(())
     }
 
+    /// In float16: the factor on the gradients of activations, and the updates since it changed.
+    fn loss_scale(&mut self) -> Result<Option<[f32; 2]>> {
+        Ok(None)
+    }
+
+    /// Changes nothing where there is no `loss_scale`.
+    fn set_loss_scale(&mut self, _scale: [f32; 2]) -> Result<()> {
+        Ok(())
+    }
+
     fn allocate(&mut self, capacity: &Capacity) -> Result<()>;
 
     fn load(&mut self, program: Program, plan: Plan) -> Result<ProgramId>;

@@ -13,7 +13,7 @@ use crate::graph::Augment;
 use crate::image::{Fit, Pixels, resize_to_planes};
 use crate::loader::{Dataset, Labels, Recipe, Sampler, ScanOptions};
 use crate::os;
-use crate::report::warn;
+use crate::report::{warn, warning_of_stalls};
 use crate::rng::{Purpose, Rng};
 use std::ffi::c_void;
 use std::path::PathBuf;
@@ -96,8 +96,12 @@ unsafe fn load(arguments: &LoadArgs) -> Result<()> {
     let fit = match arguments.r#type {
         IMAGE_DATA => Fit::Stretch,
         LETTERBOX_DATA => Fit::Letterbox,
-        // SAFETY: as this function requires.
-        _ => return unsafe { fill([arguments.d], || Ok([samples(arguments)?])) },
+        _ => {
+            // SAFETY: as this function requires.
+            return unsafe {
+                fill([arguments.d], || Ok([warning_of_stalls(|| samples(arguments))?]))
+            };
+        }
     };
     let load = || {
         let original =
@@ -218,7 +222,7 @@ unsafe fn some_paths(arguments: &LoadArgs, seed: u64) -> Result<Vec<PathBuf>> {
 
 fn scan(paths: &[PathBuf], classes: usize, threads: usize) -> Result<Arc<Dataset>> {
     let options = ScanOptions { classes, labels: Labels::Cleaned, threads };
-    let (dataset, findings) = Dataset::scan_paths(paths, &options, &mut |_| ())?;
+    let (dataset, findings) = Dataset::scan_paths(paths, &options, &mut |_, _| ())?;
     findings.warnings().iter().for_each(warn);
     findings.error().map_or(Ok(Arc::new(dataset)), Err)
 }

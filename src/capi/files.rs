@@ -1,22 +1,27 @@
 //! Class names, trees and settings, read for C.
 
-use super::arguments::{Text, int};
+use super::arguments::{Text, count, int};
 use super::boundary::guard;
 use super::heap::{Block, Element, give_text, texts};
 use super::mirrors::{Metadata, Tree};
-use crate::error::Result;
+use crate::commands::model::warning_as_it_goes;
+use crate::error::{Result, Warning};
 use crate::format::data::{self, DataFile};
 use crate::format::text::{self, Kind};
 use crate::format::{limits, names, tree};
 use crate::ops;
-use crate::report::warn;
+use crate::report::{warn, warning_of_stalls};
 use std::ffi::{c_char, c_int, c_void};
 use std::path::Path;
+
+fn reading<T: Default>(work: impl FnOnce() -> Result<T>) -> T {
+    guard(|| warning_of_stalls(work))
+}
 
 #[unsafe(no_mangle)]
 extern "C" fn get_metadata(path: Text) -> Metadata {
     let mut classes = 0;
-    let names = guard(|| {
+    let names = reading(|| {
         let data = DataFile::read(path.path("the .data file")?)?;
         // A file that mentions no names still gives its count, which is all that some clients want.
         let names_path = data.names_path().inspect_err(|_| classes = data.classes.unwrap_or(0))?;
@@ -30,20 +35,42 @@ extern "C" fn get_metadata(path: Text) -> Metadata {
 
 /// One for each class, since clients index them unchecked. Numbers stand in for missing names.
 fn names_in(data: &DataFile, names_path: &Path) -> Result<Vec<String>> {
-    let (mut listed, mut warnings) = (names::read(names_path)?, Vec::new());
-    let classes = data.classes.unwrap_or(listed.len());
-    let names = data.names(classes, &mut warnings).unwrap_or_else(|too_few| {
-        warnings.push(too_few);
-        listed.extend((listed.len()..classes).map(|class| class.to_string()));
-        listed
-    });
-    warnings.iter().for_each(warn);
+    let listed = warning_as_it_goes(|warnings| names::read(names_path, warnings))?;
+    let Some(classes) = data.classes else { return Ok(listed) };
+    // The reader's own complaints about the count speak of a cfg, and there is none here.
+    let (names, outcome) = match data.names(classes, &mut Vec::new()) {
+        Ok(names) if listed.len() <= classes => return Ok(names),
+        Ok(names) => (names, "the rest are ignored"),
+        Err(_) => {
+            let numbers = (listed.len()..classes).map(|class| class.to_string());
+            (listed.iter().cloned().chain(numbers).collect(), "numbers stand in for the rest")
+        }
+    };
+    let (count, stating) = (listed.len(), data.path.display());
+    let mismatch = format!("there are {count} names, but {stating} has classes={classes}");
+    warn(&Warning::new(mismatch).in_file(names_path).remedy(outcome));
     Ok(names)
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn darknet_class_names(path: Text, classes: c_int) -> Metadata {
+    let mut given = 0;
+    let names = reading(|| {
+        let data = DataFile::read(path.path("the .data file")?)?;
+        let classes = count(classes, "the number of classes")?;
+        data.check_classes(classes).iter().for_each(warn);
+        let names = warning_as_it_goes(|warnings| data.names(classes, warnings))
+            .or_else(|_| names::read(&data.names_path()?, &mut Vec::new()))?;
+        let block = texts(&names)?.give();
+        given = names.len();
+        Ok(block)
+    });
+    Metadata { classes: int(given), names }
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn get_labels(path: Text) -> *mut *mut c_char {
-    guard(|| Ok(texts(&lines_of(path.path("the class names")?)?)?.give()))
+    reading(|| Ok(texts(&lines_of(path.path("the class names")?)?)?.give()))
 }
 
 /// A blank line keeps its place: the client gets no count, and indexes the lines by class.
@@ -66,7 +93,7 @@ unsafe extern "C" fn free_ptrs(pointers: *mut *mut c_void, len: c_int) {
 
 #[unsafe(no_mangle)]
 extern "C" fn read_tree(path: Text) -> *mut Tree {
-    guard(|| {
+    reading(|| {
         let (names, parents): (Vec<_>, _) =
             tree::read_named(path.path("the tree")?)?.into_iter().unzip();
         give_tree(&names, &ops::Tree::new(parents))
@@ -142,7 +169,7 @@ unsafe impl Element for Setting {
 
 #[unsafe(no_mangle)]
 extern "C" fn read_data_cfg(path: Text) -> *mut List {
-    guard(|| {
+    reading(|| {
         let setting = |(key, value): (String, Vec<u8>)| {
             let mut setting = Block::<Setting>::zeroed(1)?;
             setting[0].key = give_text(key)?;

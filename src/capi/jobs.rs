@@ -10,15 +10,17 @@ use super::utilities::{listening_address, without_sigpipe};
 use crate::commands::{map, model, test, train};
 use crate::error::{Error, Result};
 use crate::report::figures::short;
+use crate::report::warning_of_stalls;
 use crate::session::Device;
 use crate::train::{Ending, Hardware, Progress, Summary};
 use serde_json::{Value, json};
+use std::cell::Cell;
 use std::ffi::{CString, c_char, c_int};
-use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicI32, Ordering};
 
 /// The size of `darknet_job` in the first version of the header.
-const FIRST_JOB_SIZE: usize = 104;
+const FIRST_JOB_SIZE: usize = 112;
 
 /// # Safety
 /// `gpus` is NULL or points to `len` numbers.
@@ -97,7 +99,8 @@ unsafe extern "C" fn train_detector(
             chart: chart.optional_path().map(Path::to_owned),
             ..usual
         };
-        without_sigpipe(|| train::run(&options, &mut |_| ControlFlow::Continue(())).map(drop))
+        without_sigpipe(|| warning_of_stalls(|| train::run(&options, &mut |_| (), &|| false)))
+            .map(drop)
     });
 }
 
@@ -118,7 +121,7 @@ extern "C" fn validate_detector_map(
             iou_threshold: require_fraction(iou_threshold, "the IoU threshold")?,
             ..evaluation(data, model::Options { letter_box: letter_box != 0, ..model }, points)?
         };
-        let outcome = map::run(&options, &mut |_, _| ControlFlow::Continue(()))?;
+        let outcome = warning_of_stalls(|| map::run(&options, &mut |_, _| (), &|| false))?;
         Ok(outcome.summary.mean_average_precision() as f32)
     };
     flush_callers_output();
@@ -168,7 +171,7 @@ extern "C" fn test_detector(
             benchmark_layers: benchmark_layers != 0,
             ..model_in(cfg, weights, selected_device())?
         };
-        test::run(&test::Options {
+        let options = test::Options {
             inputs: Vec::from_iter(image.optional_path().map(Path::to_owned)),
             threshold: require_fraction(threshold, "the threshold")?,
             dont_show: dont_show != 0,
@@ -176,12 +179,17 @@ extern "C" fn test_detector(
             save_labels: save_labels != 0,
             json: json.optional_path().map(Path::to_owned),
             ..test::Options::new(Some(data.path("the .data file")?), model)
-        })
+        };
+        warning_of_stalls(|| test::run(&options))
     });
 }
 
 /// A `darknet_job` whose pointers are valid.
-struct Request(Job);
+struct Request {
+    job: Job,
+    /// `progress` has asked for a stop.
+    was_told_to_stop: Cell<bool>,
+}
 
 impl Request {
     /// Takes the struct of any version of the header. Fields that the caller lacks are zero, and
@@ -205,12 +213,12 @@ impl Request {
         if unknown.iter().any(|&byte| byte != 0) {
             return Err(Error::new("the job sets a field that needs a newer library"));
         }
-        Ok(Self(copy))
+        Ok(Self { job: copy, was_told_to_stop: Cell::new(false) })
     }
 
     fn gpus(&self) -> Vec<c_int> {
         // SAFETY: as `read` requires.
-        unsafe { listed_gpus(self.0.gpus, self.0.gpu_count) }
+        unsafe { listed_gpus(self.job.gpus, self.job.gpu_count) }
     }
 
     /// The score's and the IoU's, where the job sets them.
@@ -218,29 +226,34 @@ impl Request {
         let or = |given: f32, usual, what| {
             require_fraction(if given == 0.0 { usual } else { given }, what)
         };
-        Ok((or(self.0.thresh, score, "thresh")?, or(self.0.iou_thresh, iou, "iou_thresh")?))
+        Ok((or(self.job.thresh, score, "thresh")?, or(self.job.iou_thresh, iou, "iou_thresh")?))
     }
 
     fn make_way_for_output(&self) {
-        if self.0.quiet == 0 {
+        if self.job.quiet == 0 {
             flush_callers_output();
         }
     }
 
-    fn report(&self, progress: &Value) -> ControlFlow<()> {
+    fn report(&self, progress: &Value) {
+        let Some(report) = self.job.progress.filter(|_| !self.was_told_to_stop.get()) else {
+            return;
+        };
         let text = CString::new(progress.to_string()).unwrap_or_default();
         // SAFETY: as `read` requires.
-        let stops = self
-            .0
-            .progress
-            .is_some_and(|report| unsafe { report(text.as_ptr(), self.0.context) } != 0);
+        self.was_told_to_stop.set(unsafe { report(text.as_ptr(), self.job.context) } != 0);
         self.make_way_for_output();
-        if stops { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    }
+
+    fn wants_to_stop(&self) -> bool {
+        // SAFETY: as `read` requires; an atomic has the layout of an `int`.
+        let flag = unsafe { self.job.stop.cast::<AtomicI32>().as_ref() };
+        self.was_told_to_stop.get() || flag.is_some_and(|flag| flag.load(Ordering::Relaxed) != 0)
     }
 
     fn train(&self) -> Result<Value> {
         self.make_way_for_output();
-        let job = &self.0;
+        let job = &self.job;
         let usual = training(job.data, job.cfg, job.weights)?;
         let (thresh, iou_thresh) = self.thresholds(usual.thresh, usual.iou_thresh)?;
         let options = train::Options {
@@ -256,20 +269,24 @@ impl Request {
             iou_thresh,
             ..usual
         };
-        let summary = train::run(&options, &mut |progress| self.report(&progress_json(progress)))?;
+        let report = &mut |progress: &Progress| self.report(&progress_json(progress));
+        let summary = without_sigpipe(|| {
+            warning_of_stalls(|| train::run(&options, report, &|| self.wants_to_stop()))
+        })?;
         Ok(summary_json(&summary))
     }
 
     fn evaluate(&self) -> Result<Value> {
         self.make_way_for_output();
-        let job = &self.0;
+        let job = &self.job;
         let model = model_in(job.cfg, job.weights, device(self.gpus()[0], optional(job.threads)))?;
         let model =
             model::Options { quiet: job.quiet != 0, letter_box: job.letter_box != 0, ..model };
         let usual = evaluation(job.data, model, job.points)?;
         let (threshold, iou_threshold) = self.thresholds(usual.threshold, usual.iou_threshold)?;
         let report = &mut |done, total| self.report(&json!({ "done": done, "total": total }));
-        Ok(map::run(&map::Options { threshold, iou_threshold, ..usual }, report)?.json())
+        let options = map::Options { threshold, iou_threshold, ..usual };
+        Ok(warning_of_stalls(|| map::run(&options, report, &|| self.wants_to_stop()))?.json())
     }
 }
 

@@ -266,6 +266,7 @@ mirrors! {
         iou_thresh: f32,
         points: c_int,
         letter_box: c_int,
+        stop: *const c_int,
     }
 }
 

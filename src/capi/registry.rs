@@ -6,20 +6,18 @@ use super::boundary::lock;
 use super::mirrors::{Layer, Network};
 use super::model::Model;
 use crate::error::{Error, Result};
+use crate::os::ForkHandlers;
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, Once, TryLockError};
+use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 
 type Models = BTreeMap<usize, Arc<Mutex<Model>>>;
 
 static MODELS: Mutex<Models> = Mutex::new(BTreeMap::new());
 
 pub fn register(model: Model) -> Network {
-    static FORK_HANDLERS: Once = Once::new();
-    // SAFETY: libc drops the handlers if the library is unloaded.
-    FORK_HANDLERS.call_once(|| unsafe {
-        libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child));
-    });
+    static FORK_HANDLERS: ForkHandlers = ForkHandlers::new(before_fork, in_parent, in_child);
+    FORK_HANDLERS.install();
     let network = model.network();
     lock(&MODELS).insert(network.layers.addr(), Arc::new(Mutex::new(model)));
     network

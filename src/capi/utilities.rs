@@ -100,14 +100,25 @@ pub fn listening_address(port: c_int) -> Result<SocketAddr> {
     Ok(SocketAddr::new(address, number))
 }
 
-/// Runs `work`, and the threads that it starts, with SIGPIPE blocked. Otherwise a client that hangs
-/// up on one of our ports would end the host, which unlike a Rust program may not ignore it.
+/// Runs `work`, and the threads that it starts, with SIGPIPE blocked. Otherwise a closed output, or
+/// a client that hangs up on one of our ports, would end the host and lose its training.
 pub fn without_sigpipe<T>(work: impl FnOnce() -> T) -> T {
-    struct Restore(libc::sigset_t);
+    struct Restore {
+        pipe: libc::sigset_t,
+        before: libc::sigset_t,
+    }
     impl Drop for Restore {
         fn drop(&mut self) {
-            // SAFETY: the set is the one that this thread had.
-            unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.0, std::ptr::null_mut()) };
+            // SAFETY: the sets are valid, and `sigwait` takes a signal that is already pending.
+            unsafe {
+                let mut pending = std::mem::zeroed();
+                libc::sigpending(&mut pending);
+                let has_pipe = |set| libc::sigismember(set, libc::SIGPIPE) == 1;
+                if has_pipe(&pending) && !has_pipe(&self.before) {
+                    libc::sigwait(&self.pipe, &mut 0);
+                }
+                libc::pthread_sigmask(libc::SIG_SETMASK, &self.before, std::ptr::null_mut());
+            }
         }
     }
     // SAFETY: a zeroed set is valid and empty, and both are writable.
@@ -115,7 +126,7 @@ pub fn without_sigpipe<T>(work: impl FnOnce() -> T) -> T {
         let [mut pipe, mut before] = std::mem::zeroed::<[libc::sigset_t; 2]>();
         libc::sigaddset(&mut pipe, libc::SIGPIPE);
         libc::pthread_sigmask(libc::SIG_BLOCK, &pipe, &mut before);
-        Restore(before)
+        Restore { pipe, before }
     };
     work()
 }

@@ -1,10 +1,11 @@
-//! Sorts the words of a command line into flags and operands.
-//!
-//! As in Darknet, flags may stand anywhere, even before the command's name.
+//! The flags and operands of one command, and their values.
 
 use super::Command;
-use super::flags::{Flag, nearest};
+use super::flags::Flag;
+use super::words::{TELLING_EXTENSIONS, Words};
 use crate::error::{Error, Result, Warning};
+use crate::os;
+use crate::report::json::Destination;
 use crate::report::warn;
 use crate::session::Device;
 use std::cell::OnceCell;
@@ -14,10 +15,6 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::path::Path;
 use std::str::FromStr;
-
-/// The operands that a file's extension gives away, wherever the file stands.
-const TELLING_EXTENSIONS: [(&str, &str); 3] =
-    [("DATA", "data"), ("CFG", "cfg"), ("WEIGHTS", "weights")];
 
 pub const MOST_THREADS: usize = 1024;
 
@@ -31,64 +28,13 @@ pub struct Arguments {
     automatic_device: OnceCell<Device>,
 }
 
-/// A command line with its flags taken out, before the command is known.
-pub struct Words {
-    pub plain: Vec<OsString>,
-    flags: Vec<(Flag, String, OsString)>,
-    fault: Option<Error>,
-}
-
-impl Words {
-    /// `expected` flags are preferred where a spelling has two meanings, and in suggestions.
-    pub fn split(words: &[OsString], expected: &[Flag]) -> Self {
-        let mut split = Self { plain: Vec::new(), flags: Vec::new(), fault: None };
-        let mut words = words.iter().map(|word| without_line_end(word)).peekable();
-        while let Some(word) = words.next() {
-            if word == "--" {
-                split.plain.extend(words.by_ref());
-            } else if let Some((spelling, attached)) = as_flag(&word) {
-                let outcome = identify(spelling, expected).and_then(|flag| {
-                    let value = match (flag.takes_value(), attached) {
-                        (false, None) => Some(OsString::new()),
-                        (false, Some(_)) => {
-                            return Err(Error::new(format!("{spelling} takes no value")));
-                        }
-                        (true, Some(value)) => Some(value.into()),
-                        (true, None) => words.next_if(|next| !is_known_flag(next)),
-                    };
-                    let lacking = || format!("{spelling} needs a value ({})", flag.spec().value);
-                    Ok((flag, spelling.to_owned(), value.ok_or_else(|| Error::new(lacking()))?))
-                });
-                match outcome {
-                    Ok(flag) => split.flags.push(flag),
-                    Err(fault) => drop(split.fault.get_or_insert(fault)),
-                }
-            } else {
-                split.plain.push(word);
-            }
-        }
-        split
-    }
-
-    pub fn has(&self, flag: Flag) -> bool {
-        self.flags.iter().any(|given| given.0 == flag)
-    }
-
-    pub fn start_with(&self, name: &str) -> bool {
-        let mut plain = self.plain.iter();
-        name.split(' ').all(|part| plain.next().is_some_and(|word| word == part))
-    }
-
-    /// The first flag that could not be read, if any.
-    pub fn check(&mut self) -> Result<()> {
-        self.fault.take().map_or(Ok(()), Err)
-    }
-
+impl Arguments {
     /// Holds the words to a command whose name they start with.
-    pub fn into_arguments(mut self, command: &Command) -> Result<Arguments> {
-        self.check()?;
-        let mut arguments = Arguments::default();
-        for (flag, spelling, value) in self.flags {
+    pub fn new(mut words: Words, command: &Command) -> Result<Self> {
+        words.check()?;
+        check_gaps(&words.gaps, command)?;
+        let mut arguments = Self { warnings: words.warnings, ..Self::default() };
+        for (flag, spelling, value) in words.flags {
             let warning = match arguments.raw(flag) {
                 _ if !command.takes(flag) && flag.is_tolerated() => continue,
                 _ if !command.takes(flag) => {
@@ -105,50 +51,19 @@ impl Words {
             };
             arguments.warnings.push(Warning::new(warning));
         }
-        let operands = self.plain.split_off(command.name.split(' ').count());
+        let operands = words.plain.split_off(command.name.split(' ').count());
         arguments.name_operands(command, operands)?;
+        if let Some(out) = arguments.optional("OUT").filter(|out| os::is_console(out)) {
+            let error = Error::new("the model would be mixed with what the command prints");
+            return Err(error.in_file(out).remedy("name a file"));
+        }
         Ok(arguments)
     }
-}
 
-/// Scripts saved with Windows line ends leave a CR on their last word.
-fn without_line_end(word: &OsStr) -> OsString {
-    word.to_str().map_or_else(|| word.into(), |text| text.trim_end_matches(['\r', '\n']).into())
-}
-
-/// The spelling, and any value attached with `=`. A dash may be the long one that word processors
-/// and web pages put in its place.
-fn as_flag(word: &OsStr) -> Option<(&str, Option<&str>)> {
-    let word = word.to_str()?;
-    let bare = word.trim_start_matches(['-', '\u{2013}', '\u{2014}']);
-    (bare.len() < word.len() && bare.starts_with(char::is_alphabetic))
-        .then(|| word.split_once('=').map_or((word, None), |(name, value)| (name, Some(value))))
-}
-
-fn is_known_flag(word: &OsStr) -> bool {
-    as_flag(word).is_some_and(|(spelling, _)| Flag::spelled(spelling).next().is_some())
-}
-
-fn identify(spelling: &str, expected: &[Flag]) -> Result<Flag> {
-    let mut meanings = Flag::spelled(spelling);
-    meanings.clone().find(|flag| expected.contains(flag)).or_else(|| meanings.next()).ok_or_else(
-        || {
-            let error = Error::new(format!("unknown flag {spelling}"));
-            match nearest(spelling, expected.iter().chain(Flag::ALL).map(|flag| flag.name())) {
-                Some(name) => error.remedy(format!("did you mean -{name}?")),
-                None => error.remedy("--help lists the flags"),
-            }
-        },
-    )
-}
-
-impl Arguments {
     fn name_operands(&mut self, command: &Command, mut words: Vec<OsString>) -> Result<()> {
-        let bare = |slot: &'static str| slot.trim_matches(['[', ']', '.']);
-        let slots = || command.operands.split_whitespace();
-        let expects = |name| slots().any(|slot| bare(slot) == name);
-        if expects("DATA") {
-            for (name, extension) in TELLING_EXTENSIONS.into_iter().filter(|told| expects(told.0)) {
+        if command.expects("DATA") {
+            let told = TELLING_EXTENSIONS.into_iter().filter(|told| command.expects(told.0));
+            for (name, extension) in told {
                 let tells =
                     |word: &OsString| Path::new(word).extension().is_some_and(|e| e == extension);
                 self.operands
@@ -156,8 +71,7 @@ impl Arguments {
             }
         }
         let mut words = words.into_iter();
-        for slot in slots() {
-            let name = bare(slot);
+        for (name, slot) in command.slots() {
             if self.optional(name).is_none() {
                 let count = if slot.contains("...") { usize::MAX } else { 1 };
                 self.operands.extend(words.by_ref().take(count).map(|word| (name, word)));
@@ -254,6 +168,13 @@ impl Arguments {
         })
     }
 
+    pub fn json(&self) -> Option<Destination> {
+        self.raw(Flag::Json).map(|file| match file.to_str() {
+            Some("" | "-") => Destination::StandardOutput,
+            _ => Destination::File(file.into()),
+        })
+    }
+
     /// Where a port's flag and `-bind` say to listen. Darknet's scripts turn a port off with -1.
     pub fn port(&self, flag: Flag) -> Result<Option<SocketAddr>> {
         let address = match self.text(Flag::Bind) {
@@ -265,6 +186,17 @@ impl Arguments {
     }
 }
 
+/// An unset variable at or before OUT would move an input into the output's place.
+fn check_gaps(gaps: &[usize], command: &Command) -> Result<()> {
+    let Some(out) = command.slots().position(|(name, _)| name == "OUT") else { return Ok(()) };
+    let mut places = (command.name.split(' ').count()..).zip(command.slots()).take(out + 1);
+    match places.find(|(place, _)| gaps.contains(place)) {
+        Some((_, (name, _))) => Err(Error::new(format!("{name} is an empty word"))
+            .remedy("if it is a variable, check that it is set")),
+        None => Ok(()),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -273,16 +205,28 @@ mod tests {
         name: "detector test",
         operands: "DATA CFG [WEIGHTS] [IMAGE...]",
         summary: "",
-        flags: &[Flag::Thresh, Flag::DontShow, Flag::JsonFile, Flag::JsonPort, Flag::Bind],
+        flags: &[
+            Flag::Thresh,
+            Flag::DontShow,
+            Flag::Json,
+            Flag::JsonPort,
+            Flag::Bind,
+            Flag::Gpu,
+            Flag::Gpus,
+        ],
         banner: false,
         run: |_| Ok(()),
     };
 
     fn parse(line: &str) -> Result<Arguments> {
+        parse_for(&TEST, line)
+    }
+
+    fn parse_for(command: &Command, line: &str) -> Result<Arguments> {
         let words: Vec<OsString> = line.split(' ').map(OsString::from).collect();
-        let words = Words::split(&words, TEST.flags);
-        assert!(words.start_with(TEST.name), "{line}");
-        words.into_arguments(&TEST)
+        let words = Words::split(&words, Some(command));
+        assert!(words.start_with(command.name), "{line}");
+        Arguments::new(words, command)
     }
 
     fn operands(line: &str) -> String {
@@ -301,7 +245,7 @@ mod tests {
         ] {
             let arguments = parse(line).unwrap();
             assert_eq!(arguments.within(Flag::Thresh, 0.0..=1.0), Ok(Some(0.5)), "{line}");
-            assert_eq!(arguments.text(Flag::JsonFile), Some("x"));
+            assert_eq!(arguments.text(Flag::Json), Some("x"));
             assert!(arguments.has(Flag::DontShow) && arguments.warnings.is_empty(), "{line}");
             assert_eq!(operands(line), "a|b||");
         }
@@ -339,6 +283,84 @@ mod tests {
     fn useless_and_repeated_flags_only_warn() {
         let arguments = parse("detector test a b -thresh 0.1 -patience 3 -thresh 0.2").unwrap();
         assert_eq!((arguments.text(Flag::Thresh), arguments.warnings.len()), (Some("0.1"), 2));
+    }
+
+    fn warnings(line: &str) -> String {
+        parse(line).unwrap().warnings.iter().map(|warning| format!("{warning}\n")).collect()
+    }
+
+    #[test]
+    fn empty_words_are_dropped_and_never_shift_a_value() {
+        assert_eq!(operands(" detector test a  b c \r -- "), "a|b|c|");
+        assert_eq!(warnings("detector test a b c "), "");
+        let line = "detector test a b c -thresh  d";
+        assert_eq!(operands(line), "a|b|c|d");
+        assert!(!parse(line).unwrap().has(Flag::Thresh) && warnings(line).contains("is empty"));
+    }
+
+    #[test]
+    fn an_empty_word_never_makes_an_input_the_output() {
+        let average = |line| parse_for(&crate::cli::tools::AVERAGE, line);
+        for line in ["average c  a b -overwrite", "average c --  a b"] {
+            assert!(average(line).unwrap_err().to_string().starts_with("OUT is an empty word"));
+        }
+        assert_eq!(average(" average c o a  b ").unwrap().all("WEIGHTS").count(), 2);
+    }
+
+    #[test]
+    fn a_number_after_a_switch_is_an_operand_only_if_a_count_is_due() {
+        let line = "detector test a b c -dont_show 0 d";
+        assert_eq!(operands(line), "a|b|c|d");
+        assert!(warnings(line).starts_with("-dont_show takes no value, so `0` is ignored"));
+        let speed = parse_for(&crate::cli::tools::SPEED, "speed a -nogpu 5").unwrap();
+        assert_eq!(speed.count("N"), Ok(Some(5)));
+    }
+
+    #[test]
+    fn unknown_flags_only_warn_unless_a_value_could_pass_for_an_operand() {
+        for (line, ignored, files) in [
+            ("detector test a b c d -save", "-save", "a|b|c|d"),
+            ("detector test a b -save -thresh 1 c", "-save", "a|b|c|"),
+            ("-quiet detector test a b", "-quiet", "a|b||"),
+            ("detector test a b --mode=fast c", "--mode", "a|b|c|"),
+            ("detector test a b c -conf 0.5 d", "-conf 0.5", "a|b|c|d"),
+            ("detector test a b c d -save e.jpg", "-save e.jpg", "a|b|c|d"),
+            ("detector test a b -dont_shwo", "-dont_shwo", "a|b||"),
+            ("detector test a b -gpu", "-gpu", "a|b||"),
+        ] {
+            assert_eq!(operands(line), files);
+            assert!(warnings(line).starts_with(&format!("unknown flag `{ignored}` is ignored")));
+        }
+        for line in ["detector test a b c -save d", "-save d detector test a b"] {
+            let error = parse(line).unwrap_err().to_string();
+            assert!(error.starts_with("unknown flag -save, of which `d` may be the value"));
+        }
+    }
+
+    #[test]
+    fn gpu_names_one_device_or_several() {
+        let value = |value, flag| {
+            let arguments = parse(&format!("detector test a b -gpu{value}")).unwrap();
+            arguments.text(flag).map(str::to_owned).unwrap()
+        };
+        assert_eq!([value(" 1", Flag::Gpu), value("=-1", Flag::Gpu)], ["1", "-1"]);
+        assert_eq!(value(" 0,1", Flag::Gpus), "0,1");
+    }
+
+    #[test]
+    fn json_takes_a_file_unless_the_next_word_is_the_commands_own() {
+        for (line, file) in [
+            ("detector test a b -json", ""),
+            ("detector test a b -json -dont_show", ""),
+            ("-json detector test a b", ""),
+            ("detector test -json a.data b", ""),
+            ("detector test a -json Cargo.toml", ""),
+            ("detector test -json out a b", "out"),
+            ("detector test a b -json out.json", "out.json"),
+        ] {
+            assert_eq!(parse(line).unwrap().text(Flag::Json), Some(file), "{line}");
+            assert!(operands(line).ends_with("||"), "{line}");
+        }
     }
 
     #[test]

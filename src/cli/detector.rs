@@ -4,7 +4,9 @@ use super::{Arguments, Command, Flag};
 use crate::commands::{demo, map, model, recall, test, valid};
 use crate::error::Result;
 use crate::image::VideoSource;
-use std::ops::{ControlFlow, RangeInclusive};
+use crate::os;
+use crate::report::json::Destination;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -36,7 +38,7 @@ pub const DETECT: Command = Command {
     flags: TEST_FLAGS,
     banner: true,
     run: |arguments| {
-        run_test(arguments, Some(Path::new("cfg/coco.data")).filter(|data| data.exists()), 0.24)
+        run_test(arguments, Some(Path::new("cfg/coco.data")).filter(|data| os::exists(data)), 0.24)
     },
 };
 
@@ -47,7 +49,7 @@ pub const MAP: Command = Command {
         -thresh sets the counts of true and false positives; it does not change mAP.",
     #[rustfmt::skip]
     flags: &[
-        Flag::IouThresh, Flag::Points, Flag::Thresh, Flag::Coco, Flag::JsonFile, Flag::Report,
+        Flag::IouThresh, Flag::Points, Flag::Thresh, Flag::Coco, Flag::Json, Flag::Report,
         Flag::LetterBox, Flag::Nms, Flag::Batch, Flag::BenchmarkLayers, Flag::Gpu, Flag::NoGpu,
         Flag::Threads,
     ],
@@ -139,10 +141,10 @@ fn owned(arguments: &Arguments, flag: Flag) -> Option<PathBuf> {
 fn run_test(arguments: &Arguments, data: Option<&Path>, usual_threshold: f32) -> Result<()> {
     let inputs: Vec<PathBuf> = arguments.all("IMAGE").map(Path::to_owned).collect();
     let (mut json, mut out_folder) = (owned(arguments, Flag::Out), owned(arguments, Flag::OutDir));
-    if out_folder.is_none() && inputs.iter().any(|input| input.is_dir()) {
+    if out_folder.is_none() && inputs.iter().any(|input| os::is_folder(input)) {
         // A folder goes in, and `-out` names no kind of file: a folder is meant.
-        out_folder =
-            json.take_if(|out| out.is_dir() || (out.extension().is_none() && !out.exists()));
+        out_folder = json
+            .take_if(|out| os::is_folder(out) || (out.extension().is_none() && !os::exists(out)));
     }
     test::run(&test::Options {
         inputs,
@@ -150,7 +152,7 @@ fn run_test(arguments: &Arguments, data: Option<&Path>, usual_threshold: f32) ->
         dont_show: arguments.has(Flag::DontShow),
         ext_output: arguments.has(Flag::ExtOutput),
         save_labels: arguments.has(Flag::SaveLabels),
-        overwrite_labels: arguments.has(Flag::Overwrite),
+        overwrite: arguments.has(Flag::Overwrite),
         json,
         out_folder,
         ..test::Options::new(data, model_options(arguments)?)
@@ -158,7 +160,9 @@ fn run_test(arguments: &Arguments, data: Option<&Path>, usual_threshold: f32) ->
 }
 
 fn run_map(arguments: &Arguments) -> Result<()> {
-    let usual = map::Options::new(arguments.required("DATA"), model_options(arguments)?);
+    let quiet = arguments.json() == Some(Destination::StandardOutput);
+    let model = model::Options { quiet, ..model_options(arguments)? };
+    let usual = map::Options::new(arguments.required("DATA"), model);
     let options = map::Options {
         threshold: threshold(arguments, usual.threshold)?,
         iou_threshold: arguments.within(Flag::IouThresh, 0.0..=1.0)?.unwrap_or(usual.iou_threshold),
@@ -167,11 +171,11 @@ fn run_map(arguments: &Arguments) -> Result<()> {
             points => points.unwrap_or(usual.points),
         },
         coco: arguments.has(Flag::Coco),
-        json: owned(arguments, Flag::JsonFile),
+        json: arguments.json(),
         report: owned(arguments, Flag::Report),
         ..usual
     };
-    map::run(&options, &mut |_, _| ControlFlow::Continue(())).map(drop)
+    map::run(&options, &mut |_, _| (), &|| false).map(drop)
 }
 
 fn run_demo(arguments: &Arguments) -> Result<()> {

@@ -31,9 +31,9 @@ flags! {
     Version "version", "", "Print the version";
 
     // Where to run.
-    Gpu "i", "N", "The GPU to use (0)";
+    Gpu "i" | "gpu", "N", "The GPU to use (0)";
     Gpus "gpus", "A,B,..", "The GPUs to train on";
-    NoGpu "nogpu", "", "Run on the CPU";
+    NoGpu "nogpu" | "cpu", "", "Run on the CPU";
     Threads "threads", "N", "CPU threads (one for each core that the process may use)";
     LoaderThreads "loader_threads", "N", "Threads that read and augment images";
     Replicas "replicas", "N", "Train N replicas on the CPU, each with its share of the threads";
@@ -63,14 +63,13 @@ flags! {
     OutDir "out_dir", "DIR", "The folder to write to";
     Batch "batch", "N", "Images in a batch";
     SaveLabels "save_labels", "", "Write the detections as each image's label file";
-    Overwrite "overwrite", "", "Replace files that exist: the labels of -save_labels, or the OUT of `average`";
+    Overwrite "overwrite", "", "test: replace label files, and any file at -out or in -out_dir. partial, average: keep no earlier OUT";
 
     // Evaluation.
     IouThresh "iou_thresh", "T", "The IoU that a match must exceed (0.5)";
     Points "points", "N", "Recall points: 0 for the area under the curve, 11 or 101 (0)";
     Coco "coco", "", "Add COCO's twelve figures";
-    Json "json", "", "Print JSON and nothing else";
-    JsonFile "json", "FILE", "Write every figure to this JSON file";
+    Json "json", "[FILE]", "Write every figure as JSON to FILE, or else print only that";
     Report "report", "DIR", "Write index.html there: curves, confusions and the worst images";
 
     // Video and ports.
@@ -123,11 +122,17 @@ impl Flag {
         matches!(self, DontShow | Gpu | NoGpu | Threads | IdleSwitch | IdleValue)
     }
 
-    /// The flags that are spelled so, whatever the letter case and the punctuation.
-    pub fn spelled(word: &str) -> impl Iterator<Item = Self> + Clone {
+    /// Whether a run that lacks the flag gives other files or figures, and not just another view.
+    pub const fn changes_the_result(self) -> bool {
+        use Flag::*;
+        !matches!(self, DontShow | Show | FrameSkip | BenchmarkLayers)
+    }
+
+    /// The flag that is spelled so, whatever the letter case and the punctuation.
+    pub fn spelled(word: &str) -> Option<Self> {
         let word = essence(word);
-        let matches = move |flag: &Self| flag.spec().names.iter().any(|name| essence(name) == word);
-        Self::ALL.iter().copied().filter(matches)
+        let matches = |flag: &Self| flag.spec().names.iter().any(|name| essence(name) == word);
+        Self::ALL.iter().copied().find(matches)
     }
 }
 
@@ -136,38 +141,16 @@ pub fn essence(word: &str) -> String {
     word.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
-/// The choice that `word` is most likely a slip for, if any is close. Earlier choices win ties.
-pub fn nearest<'a>(word: &str, choices: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let word = essence(word);
-    let distance = |choice: &str| {
-        let choice = essence(choice);
-        let edits = strsim::damerau_levenshtein(&word, &choice);
-        if word.len() >= 3 && choice.starts_with(&word) { edits.min(1) } else { edits }
-    };
-    let best = choices.min_by_key(|choice| distance(choice))?;
-    (distance(best) <= word.len().div_ceil(3) && word.len() > 1).then_some(best)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn only_json_has_two_meanings() {
+    fn no_spelling_has_two_meanings() {
         for &flag in Flag::ALL {
             for name in flag.spec().names {
-                let meanings = Flag::spelled(name).count();
-                assert_eq!(meanings, if *name == "json" { 2 } else { 1 }, "{name}");
+                assert_eq!(Flag::spelled(name), Some(flag), "{name}");
             }
         }
-    }
-
-    #[test]
-    fn slips_find_their_flag_and_nonsense_none() {
-        let names = || Flag::ALL.iter().map(|flag| flag.name());
-        assert_eq!(nearest("-dont_shwo", names()), Some("dont_show"));
-        assert_eq!(nearest("--tresh", names()), Some("thresh"));
-        assert_eq!(nearest("-ext", names()), Some("ext_output"));
-        assert_eq!(nearest("-frobnicate", names()), None);
     }
 }

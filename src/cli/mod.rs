@@ -7,18 +7,21 @@ mod export;
 mod flags;
 mod help;
 mod init;
+mod slips;
 mod tools;
 mod train;
+mod words;
 
 use crate::error::{Error, Result};
 use crate::os::{self, errln};
-use crate::report;
+use crate::report::{self, json::Destination};
 use crate::session::Device;
-use arguments::{Arguments, Words};
+use arguments::Arguments;
 use flags::Flag;
 use std::ffi::OsString;
 use std::panic;
 use std::process::ExitCode;
+use words::Words;
 
 struct Command {
     /// One word, or `detector` and another.
@@ -37,6 +40,15 @@ struct Command {
 impl Command {
     fn takes(&self, flag: Flag) -> bool {
         self.flags.contains(&flag)
+    }
+
+    /// Each operand's name, and the same with its brackets and dots.
+    fn slots(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
+        self.operands.split_whitespace().map(|slot| (slot.trim_matches(['[', ']', '.']), slot))
+    }
+
+    fn expects(&self, operand: &str) -> bool {
+        self.slots().any(|(name, _)| name == operand)
     }
 }
 
@@ -81,8 +93,9 @@ pub fn main() -> ExitCode {
         errln!("darknet: internal error{place}: {cause}; please report it, with the command");
     }));
     os::tune_allocator();
+    os::explain_exhaustion();
     let words: Vec<OsString> = std::env::args_os().skip(1).collect();
-    match panic::catch_unwind(|| run(&words)) {
+    match panic::catch_unwind(|| report::warning_of_stalls(|| run(&words))) {
         Ok(Ok(())) => {
             os::stop_requested().map_or(ExitCode::SUCCESS, |stop| stop.exit_code().into())
         }
@@ -100,9 +113,9 @@ fn run(words: &[OsString]) -> Result<()> {
         help::command(command);
         return Ok(());
     }
-    let arguments = words.into_arguments(command)?;
+    let arguments = Arguments::new(words, command)?;
     arguments.warnings.iter().for_each(report::warn);
-    if command.banner {
+    if command.banner && arguments.json() != Some(Destination::StandardOutput) {
         let runs_a_network = command.takes(Flag::Gpu);
         report::network::banner(if runs_a_network {
             arguments.device()?
@@ -115,12 +128,14 @@ fn run(words: &[OsString]) -> Result<()> {
 
 /// Which words are flags' values depends on the command, so each command reads the line afresh.
 fn find_command(words: &[OsString]) -> Option<(&'static Command, Words)> {
-    let readings = COMMANDS.iter().map(|command| (command, Words::split(words, command.flags)));
+    let readings = COMMANDS.iter().map(|command| (command, Words::split(words, Some(command))));
     readings.into_iter().find(|(command, words)| words.start_with(command.name))
 }
 
 fn run_without_command(words: &[OsString]) -> Result<()> {
-    let mut words = Words::split(words, &[]);
+    // Scripts run the bare program to see that it was built.
+    let is_bare = words.iter().all(|word| word.as_encoded_bytes().trim_ascii().is_empty());
+    let mut words = Words::split(words, None);
     if let Some(name) = OUT_OF_SCOPE.iter().find(|name| words.start_with(name)) {
         return Err(Error::new(format!("`darknet {name}` is not supported"))
             .remedy("this Darknet trains and runs YOLO detectors; `darknet --help` lists how"));
@@ -129,7 +144,7 @@ fn run_without_command(words: &[OsString]) -> Result<()> {
         help::version();
     } else if words.start_with("help") {
         find_command(&words.plain[1..]).map_or_else(help::overview, |found| help::command(found.0));
-    } else if words.has(Flag::Help) {
+    } else if words.has(Flag::Help) || is_bare {
         help::overview();
     } else {
         words.check()?;
@@ -146,7 +161,7 @@ fn unknown_command(words: &Words) -> Error {
     }
     let given: Vec<_> = words.plain[..length].iter().map(|word| word.to_string_lossy()).collect();
     let last_word = |command: &Command| command.name.rsplit(' ').next().unwrap_or_default();
-    let nearest = flags::nearest(&given[length - 1], COMMANDS.iter().map(last_word));
+    let nearest = slips::nearest(&given[length - 1], COMMANDS.iter().map(last_word));
     let remedy = match COMMANDS.iter().find(|command| Some(last_word(command)) == nearest) {
         Some(command) => format!("did you mean `darknet {}`?", command.name),
         None => "`darknet --help` lists the commands".to_owned(),

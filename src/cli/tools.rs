@@ -21,11 +21,12 @@ pub const PARTIAL: Command = Command {
     name: "partial",
     operands: "CFG WEIGHTS OUT N",
     summary: "Keep the first N layers of a model, as a backbone to train from",
-    flags: &[],
+    flags: &[Flag::Overwrite],
     banner: true,
     run: |arguments| {
         let [cfg, weights, out] = ["CFG", "WEIGHTS", "OUT"].map(|name| arguments.required(name));
-        partial::run(cfg, weights, out, arguments.count("N")?.unwrap_or_default())
+        let layers = arguments.count("N")?.unwrap_or_default();
+        partial::run(cfg, weights, out, layers, arguments.has(Flag::Overwrite))
     },
 };
 

@@ -7,7 +7,6 @@ use crate::error::{Result, Warning};
 use crate::os;
 use crate::report::warn;
 use crate::train::{Hardware, MAX_DEVICES};
-use std::ops::ControlFlow;
 use std::path::Path;
 
 /// The first is for `plan` alone.
@@ -33,7 +32,7 @@ pub const TRAIN: Command = Command {
     run: |arguments| {
         let options = options(arguments)?;
         arguments.text(Flag::Gpus).iter().for_each(|list| os::outln!("{list}"));
-        train::run(&options, &mut |_| ControlFlow::Continue(())).map(drop)
+        train::run(&options, &mut |_| (), &|| os::stop_requested().is_some()).map(drop)
     },
 };
 
@@ -44,7 +43,7 @@ pub const PLAN: Command = Command {
         It has the flags of `detector train`, and fails if the run would not fit.",
     flags: FLAGS,
     banner: false,
-    run: |arguments| train::plan(&options(arguments)?, arguments.has(Flag::Json)),
+    run: |arguments| train::plan(&options(arguments)?, arguments.json().as_ref()),
 };
 
 fn options(arguments: &Arguments) -> Result<Options> {

@@ -1,7 +1,7 @@
 //! `average`: the mean of several sets of weights for one cfg.
 
 use super::model::{self, Table};
-use super::outputs::spare_inputs;
+use super::outputs::{keeping_earlier, spare_inputs};
 use super::partial::write_weights;
 use crate::error::{Error, Result};
 use crate::format::weights::WeightsFile;
@@ -11,12 +11,6 @@ use std::path::Path;
 /// The count of images seen is the first file's.
 pub fn run(cfg: &Path, out: &Path, weights: &[&Path], overwrite: bool) -> Result<()> {
     spare_inputs(out, weights.iter().copied().chain([cfg]))?;
-    // If OUT is forgotten, the first of the models stands in its place.
-    if !overwrite && out.metadata().is_ok_and(|file| file.is_file() && file.len() > 0) {
-        return Err(Error::new("the mean would replace this file")
-            .in_file(out)
-            .remedy("give the arguments as CFG OUT WEIGHTS..., with a new OUT or -overwrite"));
-    }
     let graph = model::read_graph(cfg, Table::Inference)?;
     let floats = graph.stored_floats(0..graph.layers.len());
     let open = |path: &&Path| match WeightsFile::open(path)? {
@@ -31,7 +25,7 @@ pub fn run(cfg: &Path, out: &Path, weights: &[&Path], overwrite: bool) -> Result
     let files = weights.iter().map(open).collect::<Result<Vec<_>>>()?;
     errln!("Saving weights to {}", out.display());
     let seen = files.first().map_or(0, |file| file.header.seen);
-    write_weights(out, seen, floats, |offset, piece| {
+    let mean = |offset, piece: &mut [f32]| {
         let mut sums = vec![0.0; piece.len()];
         for file in &files {
             file.read(offset, piece)?;
@@ -42,5 +36,8 @@ pub fn run(cfg: &Path, out: &Path, weights: &[&Path], overwrite: bool) -> Result
             .zip(sums)
             .for_each(|(mean, sum)| *mean = (sum / files.len() as f64) as f32);
         Ok(())
-    })
+    };
+    let write = || write_weights(out, seen, floats, mean);
+    // If OUT is forgotten, the first of the models stands in its place.
+    if overwrite { write() } else { keeping_earlier(out, write) }
 }

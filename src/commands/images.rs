@@ -1,7 +1,7 @@
 //! Opens a list of images, and runs a network over it.
 
 use super::model;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::eval::{self, Predicted};
 use crate::format::data::DataFile;
 use crate::format::findings::Findings;
@@ -12,16 +12,12 @@ use crate::os;
 use crate::report::bar::Bar;
 use crate::report::warn;
 use crate::session::Session;
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
-/// Scans the images of a list, showing the progress and any stall.
+/// Scans the images of a list, showing the progress.
 pub fn scan(list: &ImageList, options: &ScanOptions, verbose: bool) -> Result<(Dataset, Findings)> {
     let bar = Bar::new("Scanning", verbose);
-    Dataset::scan(list, options, &mut |progress| {
-        progress.stalled.iter().for_each(|warning| bar.aside(|| warn(warning)));
-        bar.show(progress.done, progress.total);
-    })
+    Dataset::scan(list, options, &mut |done, total| bar.show(done, total))
 }
 
 /// Scans the images of a list, and reports what is wrong with them.
@@ -38,8 +34,7 @@ pub fn open(
 
 /// Prints and lists what was found, and fails if any of it must stop the work.
 pub fn settle(findings: &Findings) -> Result<()> {
-    findings.write_lists();
-    findings.warnings().iter().for_each(warn);
+    findings.warnings().iter().chain(&findings.write_lists()).for_each(warn);
     findings.error().map_or(Ok(()), Err)
 }
 
@@ -60,6 +55,7 @@ pub fn predict_all(
     dataset: &Arc<Dataset>,
     fit: Fit,
     bar: &Bar,
+    wants_to_stop: &dyn Fn() -> bool,
     mut visit: impl FnMut(Predicted<'_>) -> Result<()>,
 ) -> Result<()> {
     let input = session.graph().net.input;
@@ -68,10 +64,11 @@ pub fn predict_all(
     let feed = EvaluationFeed { dataset: dataset.clone(), size, channels, fit, images };
     let mut loader = LoaderPlan::new(None, Some(feed)).start()?;
     let mut report = |incident: Incident| bar.aside(|| warn(&incident.warning));
-    let pass = loader.evaluation(0..dataset.len());
-    eval::predict_all(std::slice::from_mut(session), pass, &mut report, &mut |predicted| {
-        bar.show(predicted.image + 1, dataset.len());
-        visit(predicted).map(ControlFlow::Continue)
-    })
-    .map(drop)
+    let pass = loader.evaluation(0..dataset.len(), wants_to_stop);
+    let flow =
+        eval::predict_all(std::slice::from_mut(session), pass, &mut report, &mut |predicted| {
+            bar.show(predicted.image + 1, dataset.len());
+            visit(predicted)
+        })?;
+    flow.continue_value().ok_or_else(|| Error::new("the evaluation was stopped"))
 }

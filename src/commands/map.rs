@@ -2,16 +2,16 @@
 
 use super::{images, model};
 use crate::detect::Detections;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::eval::coco::{CocoScorer, Figure};
 use crate::eval::review::Review;
 use crate::eval::{Difficult, LOWEST_SCORE, Predicted, Scorer, Settings, Summary};
 use crate::loader::{Dataset, Labels};
 use crate::os::{self, err, errln};
 use crate::report::bar::Bar;
+use crate::report::json::Destination;
 use crate::report::page::Page;
 use crate::report::{self, figures};
-use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
@@ -25,7 +25,7 @@ pub struct Options {
     /// 0 for the area under the curve, else at least 2.
     pub points: usize,
     pub coco: bool,
-    pub json: Option<PathBuf>,
+    pub json: Option<Destination>,
     /// The folder for the HTML page.
     pub report: Option<PathBuf>,
 }
@@ -61,20 +61,20 @@ impl Outcome {
     }
 }
 
-/// `progress` hears how many of the images are done, and can give the evaluation up.
+/// `progress` hears how many of the images are done. A stop is an error.
 pub fn run(
     options: &Options,
-    progress: &mut dyn FnMut(usize, usize) -> ControlFlow<()>,
+    progress: &mut dyn FnMut(usize, usize),
+    wants_to_stop: &dyn Fn() -> bool,
 ) -> Result<Outcome> {
     let verbose = !options.model.quiet;
-    options.json.as_deref().map_or(Ok(()), report::json::check_replaceable)?;
+    options.json.as_ref().map_or(Ok(()), Destination::prepare)?;
     let data = model::read_data(&options.data)?;
     let graph = options.model.read_graph_for_images()?;
     let names = model::class_names(&data, &graph)?;
     let dataset = images::open_valid(&data, names.len(), Labels::AsWritten, verbose)?;
     let difficult = Difficult::read(&data, names.len())?;
-    let folders = [options.report.as_deref(), options.json.as_deref().and_then(Path::parent)];
-    folders.into_iter().flatten().try_for_each(model::create_folder)?;
+    options.report.as_deref().map_or(Ok(()), os::create_folder)?;
     let mut session = options.model.open(&graph, options.model.batch_for(dataset.len()))?;
     let mut finder = options.model.finder(&graph, LOWEST_SCORE)?;
     let mut judges = Judges::new(options, names.len(), &dataset, &difficult);
@@ -88,13 +88,14 @@ pub fn run(
         &dataset,
         finder.fit,
         &bar,
+        wants_to_stop,
         |Predicted { session, slot, image }| {
             judges.add(image, finder.find(session, slot, dataset.size(image)))?;
             if verbose && !bar.is_shown() && image.is_multiple_of(4) {
                 err!("\r{}", image + 4);
             }
-            let going_on = progress(image + 1, dataset.len()).is_continue();
-            going_on.then_some(()).ok_or_else(|| Error::new("the evaluation was stopped"))
+            progress(image + 1, dataset.len());
+            Ok(())
         },
     )?;
     drop(bar);
@@ -109,9 +110,7 @@ pub fn run(
         report::map::print_points_hint();
         report::timing::print(&session);
     }
-    if let Some(path) = &options.json {
-        os::write_atomically(path, |file| writeln!(file, "{:#}", outcome.json()))?;
-    }
+    options.json.as_ref().map_or(Ok(()), |json| json.deliver(&outcome.json()))?;
     if let Some((folder, review)) = options.report.as_ref().zip(judges.review) {
         write_page(&folder.join("index.html"), options, &outcome, &review, &dataset)?;
     }

@@ -1,7 +1,7 @@
 //! Opens a cfg and its weights, printing what Darknet prints meanwhile.
 
 use crate::detect::{Finder, USUAL_NMS};
-use crate::error::{Error, Result, Warning};
+use crate::error::{Result, Warning};
 use crate::format::data::DataFile;
 use crate::format::names;
 use crate::graph::Graph;
@@ -151,9 +151,4 @@ pub fn warning_as_it_goes<T>(work: impl FnOnce(&mut Vec<Warning>) -> T) -> T {
     let outcome = work(&mut warnings);
     warnings.iter().for_each(warn);
     outcome
-}
-
-/// The folder, and any above it that are missing.
-pub fn create_folder(folder: &Path) -> Result<()> {
-    std::fs::create_dir_all(folder).map_err(|cause| Error::io("create the folder", folder, &cause))
 }

@@ -1,7 +1,7 @@
 //! `partial`: the first layers of a model, as a backbone for training others.
 
 use super::model::{self, Table};
-use super::outputs::spare_inputs;
+use super::outputs::{keeping_earlier, spare_inputs};
 use crate::error::{Error, Result, Warning};
 use crate::format::weights::{Header, WeightsFile, write_header};
 use crate::graph::Graph;
@@ -13,11 +13,17 @@ use std::path::Path;
 /// The floats that are in memory at a time.
 const PIECE: usize = 1 << 16;
 
-pub fn run(cfg: &Path, weights: &Path, out: &Path, layers: usize) -> Result<()> {
+pub fn run(cfg: &Path, weights: &Path, out: &Path, layers: usize, overwrite: bool) -> Result<()> {
     let graph = model::read_graph(cfg, Table::Inference)?;
     let file = WeightsFile::open(weights)?;
     let (floats, Header { seen, old }) = (file.floats(), file.header);
-    cut(&graph, weights, out, layers)?;
+    spare_inputs(out, [weights, cfg])?;
+    let write = || cut(&graph, weights, out, layers);
+    if overwrite || is_backbone(out, graph.stored_floats(0..layers)) {
+        write()?;
+    } else {
+        keeping_earlier(out, write)?;
+    }
     let layers = layers.min(graph.layers.len());
     network::loaded(weights, &Loaded { seen, layers, old_header: old, warnings: Vec::new() });
     if !(0..=graph.layers.len()).any(|count| graph.stored_floats(0..count) == floats) {
@@ -28,6 +34,12 @@ pub fn run(cfg: &Path, weights: &Path, out: &Path, layers: usize) -> Result<()> 
     }
     errln!("Saving weights to {}", out.display());
     Ok(())
+}
+
+/// What an earlier run of this command left, as against a model that is named there by mistake.
+fn is_backbone(path: &Path, floats: usize) -> bool {
+    let fits = |file: WeightsFile| file.header.seen == 0 && file.floats() <= floats;
+    os::is_file(path) && WeightsFile::open(path).is_ok_and(fits)
 }
 
 /// Prints nothing. The file need only hold the first `layers` layers.
@@ -47,7 +59,6 @@ pub fn cut(graph: &Graph, weights: &Path, out: &Path, layers: usize) -> Result<(
             .in_file(weights)
             .remedy("name the cfg that it was trained with"));
     }
-    spare_inputs(out, [weights, graph.path.as_path()])?;
     write_weights(out, 0, floats, |offset, piece| file.read(offset, piece))
 }
 

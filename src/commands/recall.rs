@@ -39,6 +39,7 @@ pub fn run(data: &Path, model: &model::Options) -> Result<()> {
         &dataset,
         finder.fit,
         &no_bar,
+        &|| false,
         |Predicted { session, slot, image }| {
             let detections = finder.decode(session, slot, dataset.size(image));
             detections.suppress_by_objectness(NMS);

@@ -7,24 +7,25 @@ use crate::error::Result;
 use crate::format::data::DataFile;
 use crate::graph::Graph;
 use crate::os::{self, outln};
+use crate::report::json::Destination;
 use crate::report::training::{Preparation, Reporter};
 use crate::report::{budget, network, timing};
 use crate::session::budget::Budget;
 use crate::session::{Device, Session};
 use crate::train::{Backup, BackupNames, Ending, Event, Job, Observer, Origin, Plan};
 use crate::train::{Progress, Summary, Trainer, check_network};
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
-/// Trains. `after_iteration` is called on this thread; if it breaks, `_last` is saved and the run
-/// returns.
+/// Trains. Both functions are called on this thread, `wants_to_stop` also within an iteration or an
+/// evaluation. If it says so, `_last` is saved and the run returns.
 pub fn run(
     options: &Options,
-    after_iteration: &mut dyn FnMut(&Progress) -> ControlFlow<()>,
+    after_iteration: &mut dyn FnMut(&Progress),
+    wants_to_stop: &dyn Fn() -> bool,
 ) -> Result<Summary> {
     let world = World::join()?;
     let prints = world.is_root() && !options.quiet;
-    let mut preparation = Preparation::for_training(world.is_root(), options.quiet);
+    let mut preparation = Preparation::for_training(world.is_root(), options.quiet, wants_to_stop);
     let (graph, data) = read(options, &mut preparation)?;
     let names = BackupNames::new(&data.backup, &options.cfg);
     if prints {
@@ -33,7 +34,8 @@ pub fn run(
         network::table(&graph, true);
     }
     let origin = Origin::agree(options, &graph.net, &names, &world, &mut preparation)?;
-    let backup = world.is_root().then(|| Backup::open(names.clone())).transpose()?;
+    let backup =
+        world.is_root().then(|| Backup::open(names.clone(), &mut preparation)).transpose()?;
     let job = Job::open(options.clone(), graph, data, &world, &mut preparation)?;
     let plan = Plan::new(&job, &origin, &world, Reporter::bytes(&job))?;
     plan.notes.iter().for_each(|note| preparation.observe(Event::Warning(note)));
@@ -44,7 +46,8 @@ pub fn run(
     plan.refusal.clone().map_or(Ok(()), Err)?;
 
     let planned = plan.budget.clone();
-    let reporter = world.is_root().then(|| Reporter::open(&job, &plan, &names, origin.seed));
+    let reporter =
+        world.is_root().then(|| Reporter::open(&job, &plan, &names, &origin, wants_to_stop));
     let mut reporter = reporter.transpose()?;
     let observer: &mut dyn Observer = match &mut reporter {
         Some(reporter) => reporter,
@@ -63,24 +66,26 @@ pub fn run(
 }
 
 /// Prints the budget that `run` would have, and fails if it does not fit. It writes no file.
-pub fn plan(options: &Options, as_json: bool) -> Result<()> {
-    let (world, mut preparation) = (World::alone(), Preparation::for_plan(!as_json));
+pub fn plan(options: &Options, json: Option<&Destination>) -> Result<()> {
+    json.map_or(Ok(()), Destination::prepare)?;
+    let verbose = json != Some(&Destination::StandardOutput);
+    let (world, mut preparation) = (World::alone(), Preparation::for_plan(verbose));
     let (graph, data) = read(options, &mut preparation)?;
     let names = BackupNames::new(&data.backup, &options.cfg);
     let origin = Origin::agree(options, &graph.net, &names, &world, &mut preparation)?;
     let job = Job::open(options.clone(), graph, data, &world, &mut preparation)?;
     let plan = Plan::new(&job, &origin, &world, Reporter::bytes(&job))?;
     plan.notes.iter().for_each(|note| preparation.observe(Event::Warning(note)));
-    if as_json {
-        outln!("{:#}", budget::to_json(&plan));
-    } else {
+    if verbose {
         budget::print(&plan);
     }
+    json.map_or(Ok(()), |json| json.deliver(&budget::to_json(&plan)))?;
     plan.refusal.map_or(Ok(()), Err)
 }
 
 fn read(options: &Options, observer: &mut dyn Observer) -> Result<(Arc<Graph>, DataFile)> {
     let data = DataFile::read(&options.data)?;
+    data.check_backup()?;
     let graph = Graph::load(&options.cfg)?;
     graph.warnings.iter().for_each(|warning| observer.observe(Event::Warning(warning)));
     check_network(&graph)?;

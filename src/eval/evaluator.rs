@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::graph::Graph;
 use crate::loader::{Dataset, Incident, Loader};
 use crate::session::Session;
-use std::ops::{ControlFlow, Range};
+use std::ops::ControlFlow;
 use std::path::Path;
 
 #[derive(Debug)]
@@ -36,28 +36,25 @@ impl Evaluator {
         Finder::bytes(graph) + Scorer::bytes(classes, dataset.most_truths() + difficult.most())
     }
 
-    /// Starts afresh, and scores these `images` of the loader's evaluation set. `progress` hears
-    /// how many of them are done, and can give the pass up.
+    /// Starts afresh, and scores the loader's evaluation set. `progress` hears how many images are
+    /// done. It breaks if it was stopped.
     pub fn run(
         &mut self,
         sessions: &mut [Session],
         loader: &mut Loader,
-        images: Range<usize>,
         report: &mut dyn FnMut(Incident),
-        progress: &mut dyn FnMut(usize) -> ControlFlow<()>,
+        progress: &mut dyn FnMut(usize),
+        wants_to_stop: &dyn Fn() -> bool,
     ) -> Result<ControlFlow<()>> {
         self.scorer.clear();
-        let (dataset, first) = (loader.evaluation_set().clone(), images.start);
-        predict_all(
-            sessions,
-            loader.evaluation(images),
-            report,
-            &mut |Predicted { session, slot, image }| {
-                let detections = self.finder.find(session, slot, dataset.size(image));
-                let difficult = self.difficult.of(&dataset, image);
-                self.scorer.add(image, detections, dataset.truths(image), difficult)?;
-                Ok(progress(image + 1 - first))
-            },
-        )
+        let dataset = loader.evaluation_set().clone();
+        let pass = loader.evaluation(0..dataset.len(), wants_to_stop);
+        predict_all(sessions, pass, report, &mut |Predicted { session, slot, image }| {
+            let detections = self.finder.find(session, slot, dataset.size(image));
+            let difficult = self.difficult.of(&dataset, image);
+            self.scorer.add(image, detections, dataset.truths(image), difficult)?;
+            progress(image + 1);
+            Ok(())
+        })
     }
 }

@@ -17,43 +17,45 @@ pub struct Predicted<'a> {
     pub image: usize,
 }
 
-pub type Visit<'a> = &'a mut dyn FnMut(Predicted<'_>) -> Result<ControlFlow<()>>;
+pub type Visit<'a> = &'a mut dyn FnMut(Predicted<'_>) -> Result<()>;
 
 /// Visits the images in order and on this thread, while the sessions take turns at the batches.
 /// An image that can no longer be read is reported and left out; if most are, the pass fails.
+/// It breaks if the pass was stopped.
 pub fn predict_all(
-    sessions: &mut [Session],
-    pass: Pass<'_>,
-    report: &mut dyn FnMut(Incident),
-    visit: Visit<'_>,
-) -> Result<ControlFlow<()>> {
-    let (total, mut visited) = (pass.images_left(), 0);
-    let flow = predict_readable(sessions, pass, report, &mut |predicted| {
-        visited += 1;
-        visit(predicted)
-    })?;
-    let unreadable = total - visited;
-    if flow.is_continue() && unreadable > visited {
-        let cause = format!("{unreadable} of the {total} images to evaluate cannot be read");
-        return Err(Error::new(cause).remedy("`darknet detector check` lists what is wrong"));
-    }
-    Ok(flow)
-}
-
-fn predict_readable(
     sessions: &mut [Session],
     mut pass: Pass<'_>,
     report: &mut dyn FnMut(Incident),
     visit: Visit<'_>,
 ) -> Result<ControlFlow<()>> {
+    let (total, mut visited) = (pass.images_left(), 0);
+    predict_readable(sessions, &mut pass, report, &mut |predicted| {
+        visited += 1;
+        visit(predicted)
+    })?;
+    if pass.was_stopped() {
+        return Ok(ControlFlow::Break(()));
+    }
+    let unreadable = total - visited;
+    if unreadable > visited {
+        let cause = format!("{unreadable} of the {total} images to evaluate cannot be read");
+        return Err(Error::new(cause).remedy("`darknet detector check` lists what is wrong"));
+    }
+    Ok(ControlFlow::Continue(()))
+}
+
+fn predict_readable(
+    sessions: &mut [Session],
+    pass: &mut Pass<'_>,
+    report: &mut dyn FnMut(Incident),
+    visit: Visit<'_>,
+) -> Result<()> {
     if let [session] = sessions {
         while let Some(batch) = pass.next(report)? {
             let images = predict(session, batch)?;
-            if visit_each(session, &images, visit)?.is_break() {
-                return Ok(ControlFlow::Break(()));
-            }
+            visit_each(session, &images, visit)?;
         }
-        return Ok(ControlFlow::Continue(()));
+        return Ok(());
     }
     thread::scope(|scope| {
         let (mut idle, mut busy): (Vec<_>, _) = (sessions.iter_mut().collect(), VecDeque::new());
@@ -62,12 +64,10 @@ fn predict_readable(
                 let Some(batch) = pass.next(report)? else { break };
                 busy.push_back(scope.spawn(move || (predict(session, batch), session)));
             }
-            let Some(oldest) = busy.pop_front() else { return Ok(ControlFlow::Continue(())) };
+            let Some(oldest) = busy.pop_front() else { return Ok(()) };
             let (images, session) =
                 oldest.join().unwrap_or_else(|fault| panic::resume_unwind(fault));
-            if visit_each(session, &images?, visit)?.is_break() {
-                return Ok(ControlFlow::Break(()));
-            }
+            visit_each(session, &images?, visit)?;
             idle.push(session);
         }
     })
@@ -79,14 +79,6 @@ fn predict(session: &mut Session, batch: EvaluationBatch) -> Result<Vec<(usize, 
     Ok(batch.images.clone().enumerate().filter(|&(_, image)| batch.readable(image)).collect())
 }
 
-fn visit_each(
-    session: &Session,
-    images: &[(usize, usize)],
-    visit: Visit<'_>,
-) -> Result<ControlFlow<()>> {
-    let mut outcomes =
-        images.iter().map(|&(slot, image)| visit(Predicted { session, slot, image }));
-    outcomes
-        .find(|outcome| *outcome != Ok(ControlFlow::Continue(())))
-        .unwrap_or(Ok(ControlFlow::Continue(())))
+fn visit_each(session: &Session, images: &[(usize, usize)], visit: Visit<'_>) -> Result<()> {
+    images.iter().try_for_each(|&(slot, image)| visit(Predicted { session, slot, image }))
 }

@@ -2,9 +2,9 @@
 
 pub use super::settings::{Section, nearest};
 
-use super::limits;
 use super::text::{self, Kind, Line, quote};
-use crate::error::{Error, Result};
+use super::{limits, number};
+use crate::error::{Error, Result, Warning};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -31,12 +31,16 @@ impl Cfg {
         let shared_path: Arc<Path> = path.into();
         let mut sections: Vec<Section> = Vec::new();
         text::lines_of(source, path, KIND, |Line { number, bytes }| {
-            let bytes = without_comment(bytes);
+            let (bytes, comment) = split_comment(bytes);
             if bytes.starts_with(b"[") {
                 limits::check(sections.len(), limits::LAYERS, "layers")?;
                 sections.push(Section::new(section_name(bytes)?, number, shared_path.clone()));
             } else if !bytes.is_empty() {
-                sections.last_mut().ok_or_else(|| stray(bytes))?.add(Line { number, bytes })?;
+                let section = sections.last_mut().ok_or_else(|| stray(bytes))?;
+                section.add(Line { number, bytes })?;
+                if let Some(warning) = lost_values(comment) {
+                    section.doubt(number, warning);
+                }
             }
             Ok(())
         })?;
@@ -47,7 +51,7 @@ impl Cfg {
     }
 }
 
-fn without_comment(line: &[u8]) -> &[u8] {
+fn split_comment(line: &[u8]) -> (&[u8], &[u8]) {
     let starts_comment = |at: usize| {
         let follows_space = at == 0 || line[at - 1].is_ascii_whitespace();
         match &line[at..] {
@@ -60,7 +64,20 @@ fn without_comment(line: &[u8]) -> &[u8] {
             _ => false,
         }
     };
-    text::trim(&line[..(0..line.len()).find(|&at| starts_comment(at)).unwrap_or(line.len())])
+    let start = (0..line.len()).find(|&at| starts_comment(at)).unwrap_or(line.len());
+    (text::trim(&line[..start]), &line[start..])
+}
+
+/// The `;` of `steps=4800 ; 5400` may have been meant as a separator.
+fn lost_values(comment: &[u8]) -> Option<Warning> {
+    let rest = text::decode(comment.strip_prefix(b";")?);
+    let rest = rest.split('#').next()?.trim_matches(text::is_space);
+    let is_separator = |c| text::is_space(c) || matches!(c, ',' | ';');
+    let mut words = rest.split(is_separator).filter(|word| !word.is_empty()).peekable();
+    (words.peek().is_some() && words.all(|word| number::exact(word).is_some())).then(|| {
+        Error::new(format!("{} follows a `;`, and so is a comment", quote(rest)))
+            .remedy("put commas between values, or `#` before a comment")
+    })
 }
 
 fn section_name(line: &[u8]) -> Result<String> {
@@ -122,6 +139,17 @@ mod tests {
             let error = first_section(&format!("[net]\nsteps={list}")).list::<i64>("steps");
             assert!(error.unwrap_err().to_string().starts_with("a.cfg:2: "), "{list}");
         }
+    }
+
+    #[test]
+    fn numbers_after_a_semicolon_are_warned_of() {
+        let net = first_section("[net]\nsteps=4800 ; 5400 # late\nbatch=1 ;\n; 64");
+        assert_eq!(
+            (net.list("steps"), net.get("batch")),
+            (Ok(Some(vec![4800_i64])), Ok(Some(1_i64)))
+        );
+        let [warning] = &net.warnings()[..] else { panic!("{:?}", net.warnings()) };
+        assert!(warning.to_string().starts_with("a.cfg:2: `5400` follows a `;`"));
     }
 
     /// Darknet's reading of a number: spaces dropped, then the longest prefix that parses.

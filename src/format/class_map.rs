@@ -14,5 +14,18 @@ pub fn read(path: &Path) -> Result<Vec<u32>> {
         classes.push(number::index(&line).ok_or_else(not_a_class)?);
         Ok(())
     })?;
+    if classes.is_empty() {
+        let error = Error::new("the class map is empty").in_file(path);
+        return Err(error.remedy("write one class number a line, or delete `map=`"));
+    }
     Ok(classes)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_empty_map_is_refused() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        assert!(super::read(file.path()).unwrap_err().to_string().contains("is empty"));
+    }
 }

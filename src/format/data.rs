@@ -3,9 +3,10 @@
 use super::list::ImageList;
 use super::paths::{resolve, respell};
 use super::settings::Section;
-use super::text::{self, Kind, Line};
+use super::text::{self, Kind, Line, quote};
 use super::{limits, names};
 use crate::error::{Error, Result, Warning};
+use crate::os::{exists, is_folder, path_bytes, path_from_bytes};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -29,6 +30,8 @@ pub struct DataFile {
     valid: Option<PathBuf>,
     names: Option<PathBuf>,
     classes_line: usize,
+    backup_check: Result<()>,
+    results_check: Result<()>,
     is_cfg: bool,
 }
 
@@ -40,8 +43,13 @@ impl DataFile {
 
     pub fn parse(path: &Path, source: impl Read) -> Result<Self> {
         let (settings, is_cfg) = read_settings(path, source)?;
-        let input = |key| Ok(settings.get::<PathBuf>(key)?.map(|named| resolve(named, path)));
-        let output = |key| Ok(settings.get::<PathBuf>(key)?.map(|named| respell(&named)));
+        let input = |key| Ok(settings.get::<PathBuf>(key)?.map(|named| find_input(&named, path)));
+        let (backup, results) = (output(&settings, "backup")?, output(&settings, "results")?);
+        let check = |key, folder: &Option<PathBuf>| {
+            let checked = folder.as_deref().map_or(Ok(()), check_folder);
+            checked.map_err(|error| error.at(path, settings.line_of(key)))
+        };
+        let (backup_check, results_check) = (check("backup", &backup), check("results", &results));
         let count =
             |key, most: usize| match settings.get::<i64>(key)? {
                 Some(count) if !(1..=most as i64).contains(&count) => Err(settings
@@ -53,8 +61,8 @@ impl DataFile {
         Ok(Self {
             path: path.to_owned(),
             classes: count("classes", limits::CLASSES)?.map(|classes| classes as usize),
-            backup: output("backup")?.unwrap_or_else(default_backup),
-            results: output("results")?.unwrap_or_else(|| "results".into()),
+            backup: backup.unwrap_or_else(default_backup),
+            results: results.unwrap_or_else(|| "results".into()),
             eval: settings.get::<String>("eval")?.map_or("voc".into(), |eval| eval.to_lowercase()),
             difficult: input("difficult")?,
             map: input("map")?,
@@ -64,6 +72,8 @@ impl DataFile {
             valid: input("valid")?,
             names: input("names")?.or(input("labels")?),
             classes_line: settings.line_of("classes"),
+            backup_check,
+            results_check,
             is_cfg,
             warnings: if is_cfg { Vec::new() } else { settings.warnings() },
         })
@@ -109,9 +119,18 @@ impl DataFile {
         Some(Error::new(cause).at(&self.path, self.classes_line))
     }
 
+    /// For those who write there. Detection must still work with a file from another machine.
+    pub fn check_backup(&self) -> Result<()> {
+        self.backup_check.clone()
+    }
+
+    pub fn check_results(&self) -> Result<()> {
+        self.results_check.clone()
+    }
+
     /// The file that `key` names, else the one of Darknet's defaults that exists.
     fn named(&self, key: &str, named: &Option<PathBuf>, defaults: &[&str]) -> Result<PathBuf> {
-        let default = || defaults.iter().map(PathBuf::from).find(|path| path.exists());
+        let default = || defaults.iter().map(PathBuf::from).find(|path| exists(path));
         named.clone().or_else(default).ok_or_else(|| self.missing(key))
     }
 
@@ -133,9 +152,69 @@ pub fn pairs(path: &Path) -> Result<Vec<(String, Vec<u8>)>> {
     Ok(read_settings(path, KIND.open(path)?)?.0.into_pairs())
 }
 
+/// `set #2` may be a name, and `train.txt #80%` a name and a comment: what exists decides.
+fn find_input(named: &Path, data: &Path) -> PathBuf {
+    let mut places = readings(path_bytes(named)).map(|name| resolve(path_from_bytes(name), data));
+    places.find(|path| exists(path)).unwrap_or_else(|| resolve(named, data))
+}
+
+/// A path's value, and then what it would be if a part of it were a comment; the longest first.
+pub fn readings(value: &[u8]) -> impl Iterator<Item = &[u8]> {
+    const MARKS_TRIED: usize = 8;
+    let marks: Vec<_> = comment_marks(value).take(MARKS_TRIED).collect();
+    let starts = marks.into_iter().rev().map(|at| text::unquote(text::trim(&value[..at])));
+    std::iter::once(value).chain(starts)
+}
+
+/// A folder that is yet to be made cannot tell a name from a comment, so it draws a warning.
+fn output(settings: &Section, key: &str) -> Result<Option<PathBuf>> {
+    let Some(folder) = settings.get::<PathBuf>(key)?.map(|named| respell(&named)) else {
+        return Ok(None);
+    };
+    let name = folder.file_name().unwrap_or_default().as_encoded_bytes();
+    if let Some(at) = comment_marks(name).next().filter(|_| !exists(&folder)) {
+        let cause = format!("{} is part of the folder's name", quote(&text::decode(&name[at..])));
+        let warning = Error::new(cause).remedy("for a comment, put a space after its mark");
+        settings.doubt(settings.line_of(key), warning);
+    }
+    Ok(Some(folder))
+}
+
+fn comment_marks(value: &[u8]) -> impl Iterator<Item = usize> {
+    (1..value.len())
+        .filter(|&at| matches!(value[at], b'#' | b';') && value[at - 1].is_ascii_whitespace())
+}
+
+/// Refuses to have a folder made that is named after a Windows drive or a shell's variable.
+fn check_folder(folder: &Path) -> Result<()> {
+    let starts_name =
+        |rest: &str| rest.starts_with(|c: char| c.is_alphabetic() || "_{(".contains(c));
+    for part in folder.ancestors() {
+        let name = part.file_name().unwrap_or_default().to_string_lossy();
+        let (fault, remedy) = match name.as_bytes() {
+            [letter, b':'] if letter.is_ascii_alphabetic() => {
+                ("a Windows drive", "name a folder of this machine")
+            }
+            bytes
+                if matches!(bytes, [b'%', _, .., b'%'])
+                    || name.split('$').skip(1).any(starts_name) =>
+            {
+                (
+                    "a variable, which is not expanded here",
+                    "write the path out, or use `~` for home",
+                )
+            }
+            _ => continue,
+        };
+        let error = Error::new(format!("{} is {fault}", quote(&name))).remedy(remedy);
+        return if exists(part) { Ok(()) } else { Err(error) };
+    }
+    Ok(())
+}
+
 /// Darknet's default lies in the root folder, where it is no business of ours to create it.
 fn default_backup() -> PathBuf {
-    if Path::new("/backup/").is_dir() { "/backup/" } else { "backup" }.into()
+    if is_folder(Path::new("/backup/")) { "/backup/" } else { "backup" }.into()
 }
 
 /// Also says whether the file is a cfg.
@@ -199,5 +278,28 @@ mod tests {
     fn bad_counts_and_misspelt_keys_are_placed() {
         assert!(parse("\nclasses=0").unwrap_err().to_string().starts_with("a.data:2: "));
         assert!(parse("vaild=v.txt").unwrap().warnings[0].to_string().contains("mean `valid`?"));
+    }
+
+    #[test]
+    fn a_comment_that_starts_with_a_digit_is_one_if_only_the_rest_exists() {
+        let list = |value: &str| parse(&format!("train={value}")).unwrap().train().unwrap().path;
+        for value in ["Cargo.toml #80% of images #2", "\"Cargo.toml\"\t;80%"] {
+            assert_eq!(list(value), Path::new("Cargo.toml"));
+        }
+        assert_eq!(list("absent #2"), Path::new("absent #2"));
+        let warnings = parse("backup=src #2nd run\nresults=set #2/out").unwrap().warnings;
+        assert!(warnings.len() == 1 && warnings[0].to_string().starts_with("a.data:1: `#2nd run`"));
+    }
+
+    #[test]
+    fn no_folder_is_named_after_a_drive_or_a_variable() {
+        for folder in ["C:\\darknet\\backup", "$HOME/bk", "/scratch/run_${USER}", "%TEMP%\\bk"] {
+            let data = parse(&format!("backup={folder}\nresults={folder}")).unwrap();
+            assert!(data.check_backup().unwrap_err().to_string().starts_with("a.data:1: "));
+            assert!(data.check_results().unwrap_err().to_string().starts_with("a.data:2: "));
+        }
+        for folder in ["runs/12:30", "US$/5$", "80%", "~/bk"] {
+            assert_eq!(parse(&format!("backup={folder}")).unwrap().check_backup(), Ok(()));
+        }
     }
 }

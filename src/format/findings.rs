@@ -2,9 +2,8 @@
 
 use super::limits;
 use crate::error::{Error, Warning};
+use crate::os;
 use std::fmt::{self, Display};
-use std::fs::File;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 /// Darknet's lists of what was left out, which it appends to in the working folder.
@@ -152,17 +151,18 @@ impl Findings {
     }
 
     /// Appends to [`BAD_IMAGES`] and [`BAD_LABELS`]. They are a courtesy: a read-only working folder
-    /// or a full disk is no reason to stop.
-    pub fn write_lists(&self) {
-        self.write_lists_in(Path::new(""));
+    /// or a full disk gives a warning, and is no reason to stop.
+    #[must_use]
+    pub fn write_lists(&self) -> Option<Warning> {
+        self.write_lists_in(Path::new("")).err()
     }
 
-    fn write_lists_in(&self, folder: &Path) {
+    fn write_lists_in(&self, folder: &Path) -> Result<(), Warning> {
         for Group { problem, places, .. } in &self.groups {
             let Some(list) = problem.list else { continue };
             let mut text = Vec::new();
             for place in places {
-                text.extend(crate::os::path_bytes(&place.path));
+                text.extend(os::path_bytes(&place.path));
                 if let (BAD_LABELS, Some(line)) = (list, place.line) {
                     text.extend(
                         format!(" Wrong annotation: line {line}: {}", problem.what).bytes(),
@@ -170,9 +170,11 @@ impl Findings {
                 }
                 text.push(b'\n');
             }
-            let file = File::options().append(true).create(true).open(folder.join(list));
-            _ = file.and_then(|mut file| file.write_all(&text));
+            let list = folder.join(list);
+            os::append_lines(&list, &text)
+                .map_err(|cause| Error::io("add to the list", &list, &cause))?;
         }
+        Ok(())
     }
 
     fn summaries(&self, severity: Severity) -> impl Iterator<Item = Error> {
@@ -222,7 +224,7 @@ mod tests {
     fn lists_name_every_place() {
         let (mut findings, folder) = (Findings::default(), tempfile::tempdir().unwrap());
         (0..8).for_each(|n| findings.note(&LOST, Path::new(&n.to_string()), None, "why"));
-        findings.write_lists_in(folder.path());
+        findings.write_lists_in(folder.path()).unwrap();
         let list = std::fs::read_to_string(folder.path().join("bad.list")).unwrap();
         assert_eq!(list, "0\n1\n2\n3\n4\n5\n6\n7\n");
     }

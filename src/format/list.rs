@@ -3,7 +3,7 @@
 use super::text::{self, Kind};
 use super::{Resolver, limits};
 use crate::error::{Error, Result};
-use crate::os::path_from_bytes;
+use crate::os::{canonical, is_folder, path_from_bytes, watched};
 use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -26,7 +26,7 @@ impl ImageList {
 
     /// Calls `visit` with each line's number and its path as written, touching no image.
     pub fn for_each(&self, mut visit: impl FnMut(usize, &Path) -> Result<()>) -> Result<()> {
-        if self.path.is_dir() {
+        if is_folder(&self.path) {
             let images = images_in(&self.path)?;
             return images.iter().zip(1..).try_for_each(|(image, number)| visit(number, image));
         }
@@ -48,39 +48,49 @@ impl ImageList {
     }
 }
 
-/// By its extension, in any letter case.
 pub fn is_image(path: &Path) -> bool {
-    path.extension()
-        .is_some_and(|found| EXTENSIONS.iter().any(|known| found.eq_ignore_ascii_case(known)))
+    has_extension(path, &EXTENSIONS)
 }
 
-/// The images in a folder and the folders below it, sorted. Hidden files, such as the `._` twins
-/// that macOS leaves, are skipped.
+/// In any letter case.
+pub fn has_extension(path: &Path, extensions: &[&str]) -> bool {
+    path.extension()
+        .is_some_and(|found| extensions.iter().any(|known| found.eq_ignore_ascii_case(known)))
+}
+
 pub fn images_in(folder: &Path) -> Result<Vec<PathBuf>> {
-    let (mut images, mut pending, mut visited) =
+    files_below(folder, is_image)
+}
+
+/// The wanted files in a folder and the folders below it, sorted. Hidden files, such as the `._`
+/// twins that macOS leaves, are skipped.
+pub fn files_below(folder: &Path, is_wanted: impl Fn(&Path) -> bool) -> Result<Vec<PathBuf>> {
+    let (mut files, mut pending, mut visited) =
         (Vec::new(), vec![folder.to_owned()], HashSet::new());
     while let Some(folder) = pending.pop() {
         let failed = |cause| Error::io("read the folder", &folder, &cause);
         // Links may lead in a circle.
-        if !visited.insert(fs::canonicalize(&folder).map_err(failed)?) {
+        if !visited.insert(canonical(&folder).map_err(failed)?) {
             continue;
         }
-        for entry in fs::read_dir(&folder).map_err(failed)? {
+        let mut entries = watched(&folder, || fs::read_dir(&folder)).map_err(failed)?;
+        while let Some(entry) = watched(&folder, || entries.next()) {
             let entry = entry.map_err(failed)?;
-            let (path, kind) = (entry.path(), entry.file_type().map_err(failed)?);
+            let path = entry.path();
+            let kind = watched(&path, || entry.file_type()).map_err(failed)?;
             if entry.file_name().as_encoded_bytes().starts_with(b".") {
                 continue;
-            } else if kind.is_dir() || kind.is_symlink() && path.is_dir() {
+            } else if kind.is_dir() || kind.is_symlink() && is_folder(&path) {
                 pending.push(path);
-            } else if is_image(&path) {
-                images.push(path);
-                limits::check(images.len(), limits::IMAGES, "images")?;
+            } else if is_wanted(&path) {
+                files.push(path);
+                limits::check(files.len(), limits::IMAGES, "images")?;
             }
         }
         pending.sort_unstable_by(|a, b| b.cmp(a));
     }
-    images.sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
-    Ok(images)
+    files.sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
+    Ok(files)
 }
 
 #[cfg(test)]

@@ -18,4 +18,4 @@ pub mod text;
 pub mod tree;
 pub mod weights;
 
-pub use paths::{Resolver, resolve};
+pub use paths::{Resolver, resolve, respell};

@@ -1,7 +1,10 @@
 //! The one resolver of paths that are written in files.
 
-use crate::os::{path_bytes, path_from_bytes};
+use super::text;
+use crate::os::{exists, path_bytes, path_from_bytes};
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
+use unicode_normalization::UnicodeNormalization;
 
 /// Finds the files that a cfg, a .data or a list names.
 #[derive(Clone, Debug)]
@@ -25,13 +28,29 @@ impl Resolver {
         // CVAT's exports expect to be unpacked into a folder called `data`.
         let unprefixed = plain.strip_prefix("data").ok().filter(|rest| rest != &Path::new(""));
         let literal = (plain != named).then_some(named);
-        let found = [literal, Some(&plain), unprefixed]
-            .into_iter()
-            .flatten()
-            .flat_map(|spelling| self.folders.iter().map(move |folder| folder.join(spelling)))
-            .find(|path| path.exists());
-        found.unwrap_or(plain)
+        let spellings = [literal, Some(&plain), unprefixed];
+        let places = || {
+            let in_folders =
+                |spelling| self.folders.iter().map(move |folder| folder.join(spelling));
+            spellings.into_iter().flatten().flat_map(in_folders)
+        };
+        let found = places().find(|path| exists(path));
+        found.or_else(|| places().find_map(|path| recoded(&path))).unwrap_or(plain)
     }
+}
+
+/// The file that has this name in another encoding. Windows writes lists in Windows-1252, and macOS
+/// stores accents apart from their letters; each folder of a path may come from another system.
+fn recoded(path: &Path) -> Option<PathBuf> {
+    if path_bytes(path).is_ascii() {
+        return None;
+    }
+    path.iter().try_fold(PathBuf::new(), |folder, part| {
+        let name = text::decode(part.as_encoded_bytes());
+        let others = [name.to_string(), name.nfc().collect(), name.nfd().collect()];
+        let mut spellings = [part].into_iter().chain(others.iter().map(OsStr::new));
+        spellings.find_map(|name| Some(folder.join(name)).filter(|path| exists(path)))
+    })
 }
 
 /// Where the file lies that the file `beside` calls `named`.
@@ -39,10 +58,15 @@ pub fn resolve(named: impl AsRef<Path>, beside: &Path) -> PathBuf {
     Resolver::beside(&[beside]).resolve(named.as_ref())
 }
 
-/// With slashes for backslashes, and the home folder for `~`.
-pub(super) fn respell(named: &Path) -> PathBuf {
-    let slashed: Vec<u8> =
-        path_bytes(named).iter().map(|&byte| if byte == b'\\' { b'/' } else { byte }).collect();
+/// With slashes for backslashes, and the home folder for `~`. If a backslash stands before a space,
+/// they are all a shell's escapes, and are dropped.
+pub fn respell(named: &Path) -> PathBuf {
+    let bytes = path_bytes(named);
+    let replacement = (!bytes.windows(2).any(|pair| pair == b"\\ ")).then_some(b'/');
+    let slashed: Vec<u8> = bytes
+        .iter()
+        .filter_map(|&byte| if byte == b'\\' { replacement } else { Some(byte) })
+        .collect();
     let path = path_from_bytes(&slashed);
     let at_home =
         path.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest)));
@@ -66,5 +90,20 @@ mod tests {
             assert_eq!(resolve(named, &list), image, "{named}");
         }
         assert_eq!(resolve("obj\\b.jpg", &list), Path::new("obj/b.jpg"));
+    }
+
+    #[test]
+    fn accents_are_found_however_they_are_encoded() {
+        let folder = tempfile::tempdir().unwrap();
+        let (list, image) = (folder.path().join("train.txt"), folder.path().join("é/e\u{301}.jpg"));
+        fs::create_dir(folder.path().join("é")).unwrap();
+        fs::write(&image, "").unwrap();
+        for named in [b"\xe9\\\xe9.jpg", "é/é.jpg".as_bytes(), "e\u{301}/e\u{301}.jpg".as_bytes()]
+        {
+            assert_eq!(resolve(path_from_bytes(named), &list), image);
+        }
+        let literal = folder.path().join("é/é.jpg");
+        fs::write(&literal, "").unwrap();
+        assert_eq!(resolve("é/é.jpg", &list), literal);
     }
 }

@@ -58,7 +58,8 @@ impl Value for PathBuf {
 }
 
 fn numeric_part(text: &str) -> &str {
-    text.split_once('#').map_or(text, |(number, _)| number).trim_matches(text::is_space)
+    let ends = ["#", " ;", "\t;"].iter().filter_map(|mark| text.find(mark));
+    text[..ends.min().unwrap_or(text.len())].trim_matches(text::is_space)
 }
 
 #[derive(Clone, Debug)]
@@ -185,7 +186,7 @@ impl Section {
     }
 
     /// Notes the first doubt about a line.
-    fn doubt(&self, line: usize, warning: Warning) {
+    pub(super) fn doubt(&self, line: usize, warning: Warning) {
         let mut doubts = self.doubts.borrow_mut();
         if doubts.iter().all(|&(noted, _)| noted != line) {
             doubts.push((line, warning.at(&self.path, line)));
@@ -199,5 +200,19 @@ pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
     let candidates = known.into_iter().filter(|_| word.len() <= LONGEST_TYPO);
     let scored = candidates.map(|candidate| (strsim::osa_distance(word, candidate), candidate));
     let close = scored.filter(|(distance, candidate)| *distance <= 1 + candidate.len() / 4);
-    close.min().map(|(_, candidate)| candidate)
+    // `val` is short for `valid`, though nearer to `eval`.
+    let best = close
+        .min_by_key(|&(distance, candidate)| (!candidate.starts_with(word), distance, candidate));
+    best.map(|(_, candidate)| candidate)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::nearest;
+
+    #[test]
+    fn a_word_that_is_cut_short_means_the_key_that_it_begins() {
+        assert_eq!(nearest("val", ["eval", "valid"]), Some("valid"));
+        assert_eq!(nearest("evl", ["eval", "valid"]), Some("eval"));
+    }
 }

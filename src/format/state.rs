@@ -1,19 +1,20 @@
-//! The state file: all that an exact resume needs beside the weights.
-//!
-//! Little-endian: the magic, the version, a [`Record`], the length in floats of each array, the
-//! arrays, and the XXH3 checksum of all that. Arrays pass through a small buffer in both
-//! directions, so that the optimiser is never in memory twice.
+//! The state file: all that an exact resume needs beside the weights. `docs/state.md` gives the
+//! layout. Arrays pass through in pieces, so that the optimiser is never in memory twice.
 
 use crate::error::{Error, Result};
+use crate::os::{Watched, watched};
 use bytemuck::{Pod, Zeroable};
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, Read, Write};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use xxhash_rust::xxh3::Xxh3Default;
 
 const MAGIC: [u8; 12] = *b"darknetstate";
 const VERSION: u32 = 1;
-const CHUNK_FLOATS: usize = 8192;
+const RECORD_TAG: [u8; 8] = *b"run     ";
+const MOST_SECTIONS: usize = 256;
 
 const _: () = assert!(cfg!(target_endian = "little"), "files are written as memory lies");
 
@@ -39,28 +40,54 @@ pub struct Record {
     pub evaluations_since_best: u64,
 }
 
+/// A section of floats. One that is absent has none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Array {
     /// Pairs of iteration and value.
     LossHistory,
     MapHistory,
+    /// These three have a value for each weight that learns, in the order of a `.weights` file.
     Momentum,
     Variance,
     Average,
+    /// Of float16 training: the factor, and the updates since it changed.
+    LossScale,
 }
 
 impl Array {
-    pub const ALL: [Self; 5] =
-        [Self::LossHistory, Self::MapHistory, Self::Momentum, Self::Variance, Self::Average];
+    pub const ALL: [Self; 6] = [
+        Self::LossHistory,
+        Self::MapHistory,
+        Self::Momentum,
+        Self::Variance,
+        Self::Average,
+        Self::LossScale,
+    ];
+
+    const fn tag(self) -> [u8; 8] {
+        *match self {
+            Self::LossHistory => b"losses  ",
+            Self::MapHistory => b"maps    ",
+            Self::Momentum => b"momentum",
+            Self::Variance => b"variance",
+            Self::Average => b"average ",
+            Self::LossScale => b"scale   ",
+        }
+    }
 }
 
 #[repr(C)]
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-struct Header {
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Preamble {
     magic: [u8; 12],
     version: u32,
-    record: Record,
-    floats: [u64; Array::ALL.len()],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct SectionHead {
+    tag: [u8; 8],
+    bytes: u64,
 }
 
 /// Passes bytes on, and sums them.
@@ -98,29 +125,49 @@ fn checksum_of(mut bytes: impl Read) -> io::Result<u64> {
 }
 
 pub fn checksum_of_file(path: &Path) -> Result<u64> {
-    File::open(path).and_then(checksum_of).map_err(|cause| Error::io("read the file", path, &cause))
+    let file = watched(path, || File::open(path));
+    file.and_then(|file| checksum_of(Watched(path, file)))
+        .map_err(|cause| Error::io("read the file", path, &cause))
 }
 
-/// `fill` is asked for each array, piece by piece, with the piece's offset.
-pub fn write(
-    out: &mut dyn Write,
-    record: Record,
-    floats: [usize; Array::ALL.len()],
-    mut fill: impl FnMut(Array, usize, &mut [f32]) -> io::Result<()>,
-) -> io::Result<()> {
-    let mut out = Checksummed::new(out);
-    let header =
-        Header { magic: MAGIC, version: VERSION, record, floats: floats.map(|n| n as u64) };
-    out.write_all(bytemuck::bytes_of(&header))?;
-    let mut buffer = [0.0; CHUNK_FLOATS];
-    for (array, length) in Array::ALL.into_iter().zip(floats) {
-        for offset in (0..length).step_by(CHUNK_FLOATS) {
-            let chunk = &mut buffer[..CHUNK_FLOATS.min(length - offset)];
-            fill(array, offset, chunk)?;
-            out.write_all(bytemuck::cast_slice(chunk))?;
-        }
+/// False if either cannot be read.
+pub fn have_same_bytes(one: &Path, other: &Path) -> bool {
+    checksum_of_file(one).is_ok_and(|sum| checksum_of_file(other) == Ok(sum))
+}
+
+pub struct StateWriter<'a>(Checksummed<&'a mut dyn Write>);
+
+impl<'a> StateWriter<'a> {
+    pub fn begin(out: &'a mut dyn Write, record: Record) -> io::Result<Self> {
+        let mut out = Checksummed::new(out);
+        out.write_all(bytemuck::bytes_of(&Preamble { magic: MAGIC, version: VERSION }))?;
+        let head = SectionHead { tag: RECORD_TAG, bytes: size_of::<Record>() as u64 };
+        out.write_all(bytemuck::bytes_of(&head))?;
+        out.write_all(bytemuck::bytes_of(&record))?;
+        Ok(Self(out))
     }
-    out.write_all(&out.checksum().to_le_bytes())
+
+    /// Exactly that many floats must then be written to the result.
+    pub fn begin_array(&mut self, array: Array, floats: usize) -> io::Result<&mut dyn Write> {
+        let head = SectionHead { tag: array.tag(), bytes: (floats * size_of::<f32>()) as u64 };
+        self.0.write_all(bytemuck::bytes_of(&head))?;
+        Ok(&mut self.0)
+    }
+
+    pub fn add_array(&mut self, array: Array, floats: &[f32]) -> io::Result<()> {
+        self.begin_array(array, floats.len())?.write_all(bytemuck::cast_slice(floats))
+    }
+
+    pub fn finish(mut self) -> io::Result<()> {
+        self.0.write_all(&self.0.checksum().to_le_bytes())
+    }
+}
+
+#[derive(Debug)]
+pub enum Unusable {
+    /// It is whole, and so worth keeping.
+    FromLaterRelease(Error),
+    Broken(Error),
 }
 
 /// An open state file that was found whole.
@@ -128,25 +175,31 @@ pub fn write(
 pub struct StateFile {
     path: PathBuf,
     file: File,
-    header: Header,
+    record: Record,
+    /// The bytes of each `Array`.
+    arrays: [Range<u64>; Array::ALL.len()],
 }
 
 impl StateFile {
-    pub fn open(path: &Path) -> Result<Self> {
-        let unreadable = |cause| Error::io("read the state", path, &cause);
-        let mut file = File::open(path).map_err(unreadable)?;
-        let mut header = Header::zeroed();
-        let whole_header = file.read_exact(bytemuck::bytes_of_mut(&mut header)).is_ok();
-        let fault = if !whole_header || header.magic != MAGIC {
-            "this is not a state file".to_owned()
-        } else if header.version != VERSION {
-            format!("the state has version {}, and this program reads {VERSION}", header.version)
-        } else if !is_whole(&mut file, &header).map_err(unreadable)? {
-            "the state is cut short or damaged".to_owned()
-        } else {
-            return Ok(Self { path: path.to_owned(), file, header });
+    pub fn open(path: &Path) -> std::result::Result<Self, Unusable> {
+        let unreadable = |cause| Unusable::Broken(Error::io("read the state", path, &cause));
+        let broken = |cause| Unusable::Broken(Error::new(cause).in_file(path));
+        let file = watched(path, || File::open(path)).map_err(unreadable)?;
+        let (record, arrays) = Default::default();
+        let mut state = Self { path: path.to_owned(), file, record, arrays };
+        let Ok(Preamble { magic: MAGIC, version }) = state.value_at(0) else {
+            return Err(broken("this is not a state file"));
         };
-        Err(Error::new(fault).in_file(path))
+        let Some(end) = state.checked_length().map_err(unreadable)? else {
+            return Err(broken("the state is cut short or damaged"));
+        };
+        if version > VERSION {
+            let cause =
+                format!("the state has version {version}, and this program reads {VERSION}");
+            return Err(Unusable::FromLaterRelease(Error::new(cause).in_file(path)));
+        }
+        state.find_sections(end).ok_or_else(|| broken("the state's sections are malformed"))?;
+        Ok(state)
     }
 
     pub fn path(&self) -> &Path {
@@ -154,45 +207,56 @@ impl StateFile {
     }
 
     pub fn record(&self) -> Record {
-        self.header.record
+        self.record
     }
 
     pub fn floats(&self, array: Array) -> usize {
-        self.header.floats[array as usize] as usize
+        let Range { start, end } = self.arrays[array as usize];
+        (end - start) as usize / size_of::<f32>()
     }
 
-    /// Hands `take` the array, piece by piece, with the piece's offset.
-    pub fn read(
-        &mut self,
-        array: Array,
-        mut take: impl FnMut(usize, &[f32]) -> Result<()>,
-    ) -> Result<()> {
-        let length = self.floats(array);
-        let unreadable = |cause| Error::io("read the state", &self.path, &cause);
-        let before: u64 = self.header.floats[..array as usize].iter().sum();
-        let start = size_of::<Header>() as u64 + before * size_of::<f32>() as u64;
-        self.file.seek(SeekFrom::Start(start)).map_err(unreadable)?;
-        let mut buffer = [0.0; CHUNK_FLOATS];
-        for offset in (0..length).step_by(CHUNK_FLOATS) {
-            let chunk = &mut buffer[..CHUNK_FLOATS.min(length - offset)];
-            self.file.read_exact(bytemuck::cast_slice_mut(chunk)).map_err(unreadable)?;
-            take(offset, chunk)?;
+    /// Fills `into` from the array's float number `offset` on.
+    pub fn read(&self, array: Array, offset: usize, into: &mut [f32]) -> Result<()> {
+        if offset.saturating_add(into.len()) > self.floats(array) {
+            return Err(Error::new("the state holds too few values").in_file(&self.path));
         }
-        Ok(())
+        let start = self.arrays[array as usize].start + (offset * size_of::<f32>()) as u64;
+        watched(&self.path, || self.file.read_exact_at(bytemuck::cast_slice_mut(into), start))
+            .map_err(|cause| Error::io("read the state", &self.path, &cause))
     }
-}
 
-fn is_whole(file: &mut File, header: &Header) -> io::Result<bool> {
-    let floats: u128 = header.floats.iter().map(|&floats| u128::from(floats)).sum();
-    let summed = size_of::<Header>() as u128 + floats * size_of::<f32>() as u128;
-    let mut stored = [0; size_of::<u64>()];
-    if summed + stored.len() as u128 != u128::from(file.metadata()?.len()) {
-        return Ok(false);
+    fn value_at<T: Pod>(&self, offset: u64) -> io::Result<T> {
+        let mut value = T::zeroed();
+        let bytes = bytemuck::bytes_of_mut(&mut value);
+        watched(&self.path, || self.file.read_exact_at(bytes, offset)).map(|()| value)
     }
-    file.rewind()?;
-    let checksum = checksum_of(Read::take(&*file, summed as u64))?;
-    file.read_exact(&mut stored)?;
-    Ok(checksum == u64::from_le_bytes(stored))
+
+    /// The length without the closing checksum, if that is right.
+    fn checked_length(&self) -> io::Result<Option<u64>> {
+        let length = watched(&self.path, || self.file.metadata())?.len();
+        let length = length.saturating_sub(size_of::<u64>() as u64);
+        let checksum = checksum_of(Watched(&self.path, &self.file).take(length))?;
+        Ok((checksum == self.value_at::<u64>(length)?).then_some(length))
+    }
+
+    /// Sections that are unknown, and the end of a longer record, are a later release's additions.
+    fn find_sections(&mut self, end: u64) -> Option<()> {
+        let (mut place, mut record) = (size_of::<Preamble>() as u64, None);
+        for _ in 0..MOST_SECTIONS {
+            let SectionHead { tag, bytes } = self.value_at(place).ok()?;
+            let start = place + size_of::<SectionHead>() as u64;
+            place = start.checked_add(bytes).filter(|&next| next <= end)?;
+            if tag == RECORD_TAG && bytes >= size_of::<Record>() as u64 {
+                record = self.value_at(start).ok();
+            } else if let Some(&array) = Array::ALL.iter().find(|array| array.tag() == tag) {
+                self.arrays[array as usize] = start..place;
+            }
+            if place == end {
+                return record.map(|record| self.record = record);
+            }
+        }
+        None
+    }
 }
 
 #[cfg(test)]
@@ -200,67 +264,64 @@ mod tests {
     use super::*;
     use crate::rng::{Purpose, Rng};
 
-    fn value(array: Array, index: usize) -> f32 {
-        (array as usize * 100_000 + index) as f32
-    }
-
-    fn bytes_of_state(record: Record, floats: [usize; 5]) -> Vec<u8> {
+    fn bytes_of_state(record: Record, arrays: &[(Array, &[f32])]) -> Vec<u8> {
         let mut bytes = Vec::new();
-        let fill = |array, offset: usize, chunk: &mut [f32]| {
-            chunk.iter_mut().zip(offset..).for_each(|(float, index)| *float = value(array, index));
-            Ok(())
-        };
-        write(&mut bytes, record, floats, fill).unwrap();
+        let mut writer = StateWriter::begin(&mut bytes, record).unwrap();
+        arrays.iter().for_each(|&(array, floats)| writer.add_array(array, floats).unwrap());
+        writer.finish().unwrap();
         bytes
     }
 
-    fn open(bytes: &[u8]) -> Result<StateFile> {
+    fn open(bytes: &[u8]) -> std::result::Result<StateFile, Unusable> {
         let mut file = tempfile::NamedTempFile::new().unwrap();
         file.write_all(bytes).unwrap();
         StateFile::open(file.path())
     }
 
-    #[test]
-    fn arrays_of_any_length_come_back() {
-        let record = Record { seed: u64::MAX, best_map: 0.5, ..Record::default() };
-        let floats = [2, 0, CHUNK_FLOATS, 2 * CHUNK_FLOATS + 1, 7];
-        let mut state = open(&bytes_of_state(record, floats)).unwrap();
-        assert_eq!(state.record(), record);
-        for (array, length) in Array::ALL.into_iter().zip(floats).rev() {
-            let mut read = Vec::new();
-            let take = |offset, chunk: &[f32]| {
-                assert_eq!(offset, read.len());
-                read.extend_from_slice(chunk);
-                Ok(())
-            };
-            state.read(array, take).unwrap();
-            assert_eq!(read, (0..length).map(|index| value(array, index)).collect::<Vec<_>>());
-        }
+    fn sealed(parts: &[&[u8]]) -> Vec<u8> {
+        let body = parts.concat();
+        [&body[..], &xxhash_rust::xxh3::xxh3_64(&body).to_le_bytes()].concat()
     }
 
     #[test]
-    fn the_layout_of_version_1_is_fixed() {
-        let bytes = bytes_of_state(Record { seed: 9, ..Record::default() }, [0, 0, 1, 0, 0]);
-        assert_eq!(&bytes[..16], b"darknetstate\x01\0\0\0");
-        assert_eq!((bytes[24], bytes[112], bytes.len()), (9, 1, 148));
+    fn the_layout_is_the_documented_one() {
+        let record = Record { seed: 9, evaluations_since_best: 3, ..Record::default() };
+        let run: &[u8] = bytemuck::bytes_of(&[0_u64, 9, 0, 0, 0, 0, 0, 0, 0, 3]);
+        let start = b"darknetstate\x01\0\0\0run     \x50\0\0\0\0\0\0\0";
+        let expected = sealed(&[start, run, b"momentum\x04\0\0\0\0\0\0\0\0\0\x80\x3f"]);
+        assert_eq!(bytes_of_state(record, &[(Array::Momentum, &[1.0])]), expected);
+    }
+
+    #[test]
+    fn arrays_come_back_and_absent_ones_are_empty() {
+        let arrays = [(Array::Average, &[1.0, 2.0, 3.0][..]), (Array::LossScale, &[4.0, 5.0])];
+        let state = open(&bytes_of_state(Record::default(), &arrays)).unwrap();
+        assert_eq!(Array::ALL.map(|array| state.floats(array)), [0, 0, 0, 0, 3, 2]);
+        let mut read = [0.0; 2];
+        state.read(Array::Average, 1, &mut read).unwrap();
+        assert_eq!(read, [2.0, 3.0]);
+        assert!(state.read(Array::Average, 2, &mut read).is_err());
+    }
+
+    #[test]
+    fn a_later_release_s_additions_are_skipped_and_its_version_is_told_apart() {
+        let additions: &[&[u8]] =
+            &[b"novelty \x03\0\0\0\0\0\0\0abc", b"run     \x58\0\0\0\0\0\0\0", &[7; 0x58]];
+        let of_version = |number: &[u8]| sealed(&[&MAGIC, number, &additions.concat()]);
+        assert_eq!(open(&of_version(b"\x01\0\0\0")).unwrap().record().seed, 0x0707_0707_0707_0707);
+        assert!(matches!(open(&of_version(b"\x02\0\0\0")), Err(Unusable::FromLaterRelease(_))));
     }
 
     #[test]
     fn any_damage_is_noticed() {
-        let whole = bytes_of_state(Record::default(), [4, 2, 50, 0, 50]);
+        let whole = bytes_of_state(Record::default(), &[(Array::Momentum, &[0.5; 50])]);
+        let is_broken = |bytes: &[u8]| matches!(open(bytes), Err(Unusable::Broken(_)));
         let mut rng = Rng::new(1, Purpose::TestData, &[]);
         for place in 0..whole.len() {
             let mut flipped = whole.clone();
             flipped[place] ^= 1 << rng.below(8);
-            assert!(open(&flipped).is_err() && open(&whole[..place]).is_err(), "byte {place}");
+            assert!(is_broken(&flipped) && is_broken(&whole[..place]), "byte {place}");
         }
-        assert!(open(&[&whole[..], &[0]].concat()).is_err());
-    }
-
-    #[test]
-    fn a_later_version_is_named() {
-        let mut bytes = bytes_of_state(Record::default(), [0; 5]);
-        bytes[12] = 2;
-        assert!(open(&bytes).unwrap_err().to_string().contains("version 2"));
+        assert!(is_broken(&[&whole[..], &[0]].concat()));
     }
 }

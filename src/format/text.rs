@@ -6,6 +6,7 @@
 
 use super::{impostor, limits};
 use crate::error::{Error, Result};
+use crate::os::{Watched, watched};
 use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
 use std::borrow::Cow;
 use std::fs::File;
@@ -26,8 +27,9 @@ impl Kind {
         Self { what, limit: limits::SETTINGS_BYTES }
     }
 
-    pub fn open(self, path: &Path) -> Result<File> {
-        File::open(path).map_err(|cause| self.failure("open", path, &cause))
+    pub fn open(self, path: &Path) -> Result<impl Read> {
+        let file = watched(path, || File::open(path));
+        Ok(Watched(path, file.map_err(|cause| self.failure("open", path, &cause))?))
     }
 
     pub fn failure(self, verb: &str, path: &Path, cause: &io::Error) -> Error {
@@ -117,7 +119,8 @@ fn read_some(source: &mut impl Read, buffer: &mut [u8], at_start: bool) -> io::R
 /// For a parser that minds indentation, and so needs the text as it stands.
 pub fn read_whole(path: &Path, kind: Kind) -> Result<String> {
     read_lines(path, kind, |_| Ok(()))?;
-    let bytes = std::fs::read(path).map_err(|cause| kind.failure("read", path, &cause))?;
+    let mut bytes = Vec::new();
+    kind.open(path)?.read_to_end(&mut bytes).map_err(|cause| kind.failure("read", path, &cause))?;
     let marked = Encoding::for_bom(&bytes).map(|(encoding, _)| encoding.decode(&bytes).0);
     Ok(marked.unwrap_or_else(|| decode(&bytes)).into_owned())
 }
@@ -195,6 +198,18 @@ pub fn trim(bytes: &[u8]) -> &[u8] {
 pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
     str::from_utf8(bytes)
         .map_or_else(|_| WINDOWS_1252.decode_without_bom_handling(bytes).0, Cow::from)
+}
+
+/// Whether [`decode`] is unlikely to be right. Western text has its accents among plain letters, at
+/// most two in a row; other code pages give longer runs, and symbols within them.
+pub fn is_garbled(bytes: &[u8]) -> bool {
+    let has_letters = bytes.iter().any(u8::is_ascii_alphabetic);
+    let is_odd = |run: &[u8]| match run.len() {
+        0 | 1 => false,
+        2 => !has_letters || run.iter().any(|&byte| !char::from(byte).is_alphabetic()),
+        _ => true,
+    };
+    str::from_utf8(bytes).is_err() && bytes.split(u8::is_ascii).any(is_odd)
 }
 
 /// What stands between a pair of straight or typographic quotes, else all of it.

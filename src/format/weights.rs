@@ -5,6 +5,7 @@ use crate::error::{Error, Result};
 use crate::os;
 use std::fs::File;
 use std::io::{self, Read, Write};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 const _: () = assert!(cfg!(target_endian = "little"), "floats are copied as they lie in the file");
@@ -62,12 +63,16 @@ pub struct WeightsFile {
 impl WeightsFile {
     pub fn open(path: &Path) -> Result<Self> {
         let failed = |cause| Error::io("open the weights", path, &cause);
-        let file = File::open(path).map_err(failed)?;
+        let file = os::watched(path, || File::open(path)).map_err(failed)?;
+        let metadata = os::watched(path, || file.metadata()).map_err(failed)?;
+        if metadata.file_type().is_fifo() {
+            let error = Error::new("weights cannot be read from a pipe").in_file(path);
+            return Err(error.remedy("save them to a file first"));
+        }
         let mut start = Vec::new();
-        (&file).take(256).read_to_end(&mut start).map_err(failed)?;
+        os::Watched(path, &file).take(256).read_to_end(&mut start).map_err(failed)?;
         let header = Header::parse(&start).map_err(|error| error.in_file(path))?;
-        let bytes = file.metadata().map_err(failed)?.len();
-        Ok(Self { header, file, path: path.to_owned(), bytes })
+        Ok(Self { header, file, path: path.to_owned(), bytes: metadata.len() })
     }
 
     /// The length of the file, header included.
@@ -80,15 +85,17 @@ impl WeightsFile {
         (self.bytes.saturating_sub(self.header.bytes()) / 4) as usize
     }
 
-    /// Fills `into` from float number `offset` on. NaN is refused.
+    /// Fills `into` from float number `offset` on. NaN and infinity are refused.
     pub fn read(&self, offset: usize, into: &mut [f32]) -> Result<()> {
         let start = (offset as u64).saturating_mul(4).saturating_add(self.header.bytes());
-        os::read_mapped(&self.file, start, bytemuck::cast_slice_mut(into))
-            .map_err(|cause| Error::io("read the weights", &self.path, &cause))?;
+        os::watched(&self.path, || {
+            os::read_mapped(&self.file, start, bytemuck::cast_slice_mut(into))
+        })
+        .map_err(|cause| Error::io("read the weights", &self.path, &cause))?;
         // Not `any`, whose early exit keeps the loop from being vectorised.
-        if into.iter().fold(false, |found, value| found | value.is_nan()) {
+        if into.iter().fold(false, |found, value| found | !value.is_finite()) {
             return Err(Error::new(
-                "the weights contain NaN, so the run that saved them had diverged",
+                "the weights contain NaN or infinity, so the run that saved them had diverged",
             )
             .in_file(&self.path)
             .remedy("use an earlier checkpoint"));
@@ -134,7 +141,9 @@ mod tests {
         );
         assert!(message(&[0x0403_4b50; 9]).contains("PyTorch"));
         assert!(message(&[0x7465_6e5b; 9]).contains("not a Darknet weights file"));
-        let diverged = open(&[0, 2, 5, 0, 0], &[1.0, f32::NAN]).unwrap();
-        assert!(diverged.read(0, &mut [0.0; 2]).unwrap_err().to_string().contains("NaN"));
+        for value in [f32::NAN, f32::INFINITY, f32::NEG_INFINITY] {
+            let diverged = open(&[0, 2, 5, 0, 0], &[1.0, value]).unwrap();
+            assert!(diverged.read(0, &mut [0.0; 2]).unwrap_err().to_string().contains("diverged"));
+        }
     }
 }

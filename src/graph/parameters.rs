@@ -72,6 +72,10 @@ impl ParameterLayout {
         tensor.role.is_trainable() && tensor.param.offset < self.trained_floats()
     }
 
+    pub fn stepped(&self) -> impl Iterator<Item = &Tensor> {
+        self.tensors.iter().filter(|tensor| self.is_stepped(tensor))
+    }
+
     pub(super) fn add(&mut self, layer: usize, role: Role, len: usize) -> Result<Param> {
         if self.floats + len > limits::TENSOR_ELEMENTS {
             let cause = format!("the network has more than {} parameters", limits::TENSOR_ELEMENTS);

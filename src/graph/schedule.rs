@@ -68,11 +68,32 @@ fn steps(section: &Section) -> Result<Policy> {
     Ok(Policy::Steps(steps.into_iter().zip(scales).collect()))
 }
 
+fn idle_steps(section: &Section) -> Result<Option<Warning>> {
+    for key in ["steps", "scales"] {
+        if section.get::<String>(key)?.is_some() {
+            let warning = section.error(key, format!("`{key}` has no effect without policy=steps"));
+            return Ok(Some(warning.remedy("set policy=steps, or delete `steps` and `scales`")));
+        }
+    }
+    Ok(None)
+}
+
 impl Schedule {
     pub(super) fn parse(section: &Section, end: u64, warnings: &mut Vec<Warning>) -> Result<Self> {
         let choice = Choice { words: &POLICIES, default: POLICIES[0].1, fallback: "constant" };
         let policy = section.word("policy", &choice, warnings)?(section, end)?;
         section.accept(&POLICY_KEYS)?;
+        // Darknet's sgdr has a use of its own for them, in recurrent networks.
+        if !matches!(policy, Policy::Steps(_) | Policy::Sgdr { .. }) {
+            warnings.extend(idle_steps(section)?);
+        }
+        if let Policy::Steps(steps) = &policy
+            && let Some((step, _)) = steps.iter().find(|(_, scale)| *scale == 0.0)
+        {
+            let cause = format!("a scale of 0 ends all learning at iteration {step}");
+            let remedy = "in a list, commas separate: write scales=.1,.1";
+            warnings.push(section.error("scales", cause).remedy(remedy));
+        }
         if let Policy::Steps(steps) = &policy
             && let Some((step, _)) = steps.iter().find(|(step, _)| *step > end as i64)
         {
@@ -145,5 +166,24 @@ mod tests {
                 (schedule.rate(iteration.parse().unwrap(), 0), rate.parse::<f32>().unwrap());
             assert!(f32::abs(got - want) <= 1e-3 * want + 1e-12, "{row}: {got}");
         }
+    }
+
+    fn warnings_of(cfg: &Cfg) -> Vec<String> {
+        let mut warnings = Vec::new();
+        Schedule::parse(&cfg.sections[0], u32::MAX.into(), &mut warnings).unwrap();
+        warnings.iter().map(Warning::to_string).collect()
+    }
+
+    #[test]
+    fn steps_without_their_policy_are_warned_of() {
+        for policy in ["", "policy=step"] {
+            let text = format!("[net]\nsteps=8,9\nscales=.1,.1\n{policy}");
+            let warnings = warnings_of(&Cfg::parse("a.cfg".as_ref(), text.as_bytes()).unwrap());
+            assert!(
+                warnings.len() == 1 && warnings[0].starts_with("a.cfg:2: `steps` has no effect")
+            );
+        }
+        let Some(sgdr) = crate::shared::path("cfg/resnet152_trident.cfg") else { return };
+        assert_eq!(warnings_of(&Cfg::read(&sgdr).unwrap()), [""; 0]);
     }
 }

@@ -18,14 +18,42 @@ pub fn write_jpeg(pixels: Pixels<'_>, quality: u8, out: &mut dyn Write) -> io::R
     })
 }
 
+/// With a comment, which lies in the file's first bytes. The file is encoded in memory.
+pub(super) fn write_commented_jpeg(
+    pixels: Pixels<'_>,
+    quality: u8,
+    comment: &str,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    const COMMENT_MARKER: [u8; 2] = [0xff, 0xfe];
+    let mut plain = Vec::new();
+    write_jpeg(pixels, quality, &mut plain)?;
+    // The JFIF segment must stay the first.
+    let (head, rest) = plain.split_at(4 + usize::from(u16::from_be_bytes([plain[4], plain[5]])));
+    let length = (comment.len() as u16 + 2).to_be_bytes();
+    let parts = [head, &COMMENT_MARKER, &length, comment.as_bytes(), rest];
+    parts.iter().try_for_each(|part| out.write_all(part))
+}
+
 pub fn write_png(pixels: Pixels<'_>, out: &mut dyn Write) -> io::Result<()> {
+    write_commented_png(pixels, None, out)
+}
+
+pub(super) fn write_commented_png(
+    pixels: Pixels<'_>,
+    comment: Option<&str>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     use png::ColorType::{Grayscale, GrayscaleAlpha, Rgb, Rgba};
     if !pixels.is_upright() {
-        return write_png(Picture::from_pixels(pixels).pixels(), out);
+        return write_commented_png(Picture::from_pixels(pixels).pixels(), comment, out);
     }
     let (width, height) = dimensions(pixels);
     let mut encoder = png::Encoder::new(out, width, height);
     encoder.set_color([Grayscale, GrayscaleAlpha, Rgb, Rgba][pixels.channels() - 1]);
+    if let Some(comment) = comment {
+        encoder.add_text_chunk("Comment".into(), comment.into())?;
+    }
     let mut writer = encoder.write_header()?;
     let mut stream = writer.stream_writer()?;
     stream.write_all(pixels.stored())?;

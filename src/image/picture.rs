@@ -1,7 +1,8 @@
 //! An upright image that owns its pixels, for work outside the loader.
 
 use super::decode::convert_channels;
-use super::{Header, Orientation, Pixels, Planes, Request, decode, write_jpeg, write_png};
+use super::encode::{write_commented_jpeg, write_commented_png};
+use super::{Header, Orientation, Pixels, Planes, Request, decode, write_jpeg};
 use crate::error::{Error, Result, Warning};
 use crate::geometry::Size;
 use crate::os;
@@ -24,7 +25,8 @@ impl Picture {
     pub fn open(path: &Path, channels: usize) -> Result<(Self, Option<Warning>)> {
         // First the header alone, so that a large file of another kind is never read.
         Header::read(path)?;
-        let bytes = fs::read(path).map_err(|cause| Error::io("read the image", path, &cause))?;
+        let bytes = os::watched(path, || fs::read(path))
+            .map_err(|cause| Error::io("read the image", path, &cause))?;
         let (picture, warning) =
             Self::decode(&bytes, channels).map_err(|error| error.in_file(path))?;
         Ok((picture, warning.map(|warning| warning.in_file(path))))
@@ -98,13 +100,15 @@ impl Picture {
 
     /// Writes a PNG if the name ends in `.png`, else a JPEG.
     pub fn save(&self, path: &Path, jpeg_quality: u8) -> Result<()> {
+        self.save_with_comment(path, jpeg_quality, None)
+    }
+
+    pub fn save_with_comment(&self, path: &Path, quality: u8, comment: Option<&str>) -> Result<()> {
         let is_png = path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("png"));
-        os::write_atomically(path, |out| {
-            if is_png {
-                write_png(self.pixels(), out)
-            } else {
-                write_jpeg(self.pixels(), jpeg_quality, out)
-            }
+        os::write_atomically(path, |out| match comment {
+            _ if is_png => write_commented_png(self.pixels(), comment, out),
+            Some(comment) => write_commented_jpeg(self.pixels(), quality, comment, out),
+            None => write_jpeg(self.pixels(), quality, out),
         })
     }
 }

@@ -1,9 +1,8 @@
 //! The consumer's end of the loader: batches are requested, and arrive in that order.
 
 use super::batch::Layout;
-use super::watch::{Incident, LOOK};
 use super::workers::{Crew, Dealt, Order, Outcome, Work};
-use super::{Batch, Dataset, EvaluationBatch, EvaluationFeed, Job, LoaderPlan};
+use super::{Batch, Dataset, EvaluationBatch, EvaluationFeed, Incident, Job, LoaderPlan};
 use crate::error::{Error, Result};
 use crate::memory::pool::{Lease, PinGuard};
 use crossbeam::channel::{Receiver, RecvTimeoutError};
@@ -11,6 +10,9 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
+
+/// How soon an incident, or a request to stop, is noticed while a batch is waited for.
+const LOOK: Duration = Duration::from_millis(200);
 
 /// Waiting for a batch needs a free slot, so a caller must not hold them all.
 pub struct Loader {
@@ -77,10 +79,14 @@ impl Loader {
     }
 
     /// These images of the evaluation set, in order. Outstanding training jobs are dropped.
-    pub fn evaluation(&mut self, images: Range<usize>) -> Pass<'_> {
+    pub fn evaluation<'a>(
+        &'a mut self,
+        images: Range<usize>,
+        wants_to_stop: &'a dyn Fn() -> bool,
+    ) -> Pass<'a> {
         self.drop_outstanding();
         let unordered = images.start..images.end.min(self.evaluation_set().len());
-        Pass { loader: self, unordered }
+        Pass { loader: self, unordered, wants_to_stop, was_stopped: false }
     }
 
     fn evaluation_feed(&self) -> &EvaluationFeed {
@@ -114,8 +120,6 @@ impl Loader {
                 self.outstanding.start += 1;
                 return filled;
             }
-            let stalls = self.crew.posts.iter().filter_map(|post| post.overdue(self.plan.patience));
-            stalls.for_each(|stall| report(stall.into()));
             if left <= LOOK {
                 return Ok(None);
             }
@@ -162,6 +166,8 @@ fn receive_by<T>(channel: &Receiver<T>, deadline: Instant) -> Result<Option<T>> 
 pub struct Pass<'a> {
     loader: &'a mut Loader,
     unordered: Range<usize>,
+    wants_to_stop: &'a dyn Fn() -> bool,
+    was_stopped: bool,
 }
 
 impl Pass<'_> {
@@ -170,7 +176,11 @@ impl Pass<'_> {
         self.unordered.len()
     }
 
-    /// Nothing at the end.
+    pub fn was_stopped(&self) -> bool {
+        self.was_stopped
+    }
+
+    /// Nothing at the end, or once a stop is wanted, even while a file stalls.
     pub fn next(&mut self, report: &mut dyn FnMut(Incident)) -> Result<Option<EvaluationBatch>> {
         let layout = self.loader.evaluation_feed().layout();
         while !self.unordered.is_empty() && self.loader.outstanding() <= self.loader.plan.slots {
@@ -178,14 +188,19 @@ impl Pass<'_> {
             self.loader.order(Work::Evaluate(self.unordered.start..end), layout);
             self.unordered.start = end;
         }
-        if self.loader.outstanding() == 0 {
-            return Ok(None);
+        loop {
+            self.was_stopped |= (self.wants_to_stop)();
+            if self.was_stopped || self.loader.outstanding() == 0 {
+                return Ok(None);
+            }
+            if let Some(Filled { order, slot, outcomes }) = self.loader.receive(LOOK, report)? {
+                let Work::Evaluate(images) = order.work else {
+                    unreachable!("a pass starts afresh")
+                };
+                let readable = outcomes.iter().map(|outcome| outcome.readable).collect();
+                return Ok(Some(EvaluationBatch::new(images, slot, layout, readable)));
+            }
         }
-        Ok(self.loader.receive(Duration::MAX, report)?.map(|Filled { order, slot, outcomes }| {
-            let Work::Evaluate(images) = order.work else { unreachable!("a pass starts afresh") };
-            let readable = outcomes.iter().map(|outcome| outcome.readable).collect();
-            EvaluationBatch::new(images, slot, layout, readable)
-        }))
     }
 }
 

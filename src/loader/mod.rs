@@ -8,6 +8,7 @@ mod buffers;
 mod cache;
 mod dataset;
 mod delivery;
+mod incident;
 mod input;
 mod plan;
 mod reader;
@@ -17,17 +18,16 @@ mod scan;
 #[cfg(test)]
 mod tests;
 mod tile;
-mod watch;
 mod workers;
 
 pub use batch::{Batch, EvaluationBatch, Job};
 pub use cache::{Cache, CacheMode};
 pub use dataset::Dataset;
 pub use delivery::{Loader, Pass};
+pub use incident::Incident;
 pub use input::check_input;
 pub use plan::{EvaluationFeed, LoaderPlan, TrainingFeed};
 pub use recipe::Recipe;
 pub use sampler::Sampler;
 pub use scan::{Labels, ScanOptions};
-pub use watch::Incident;
 pub use workers::STACK_BYTES;

@@ -5,14 +5,12 @@ use super::buffers::{BufferPlan, Needs};
 use super::cache::{Cache, DiskCache, RamCache};
 use super::reader::Source;
 use super::sampler::Mixer;
-use super::watch::PATIENCE;
 use super::{Dataset, Loader, Recipe};
 use crate::error::Result;
 use crate::geometry::Size;
 use crate::image::{Fit, Request};
 use crate::memory::pool::Pool;
 use std::sync::Arc;
-use std::time::Duration;
 
 #[derive(Clone, Debug)]
 pub struct TrainingFeed {
@@ -80,7 +78,6 @@ pub struct LoaderPlan {
     /// Batches in memory at once: those being filled, those waiting and those in use.
     pub slots: usize,
     pub cache: Cache,
-    pub(super) patience: Duration,
     pub(super) training: Option<TrainingFeed>,
     pub(super) evaluation: Option<EvaluationFeed>,
     needs: Needs,
@@ -91,15 +88,7 @@ impl LoaderPlan {
         let trained = training.iter().map(|feed| (&*feed.dataset, feed.recipe.request()));
         let scored = evaluation.iter().map(|feed| (&*feed.dataset, Request::whole(feed.channels)));
         let needs = Needs::of(&trained.chain(scored).collect::<Vec<_>>());
-        Self {
-            workers: 1,
-            slots: 2,
-            cache: Cache::Off,
-            patience: PATIENCE,
-            training,
-            evaluation,
-            needs,
-        }
+        Self { workers: 1, slots: 2, cache: Cache::Off, training, evaluation, needs }
     }
 
     pub fn footprint(&self) -> Footprint {

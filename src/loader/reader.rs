@@ -1,17 +1,17 @@
 //! The pixels of an indexed image, from a cache or from its file.
 
-use super::Dataset;
 use super::buffers::{Buffers, Need};
 use super::cache::{Cache, DiskCache, RamCache};
-use super::watch::{Incident, Post};
+use super::{Dataset, Incident};
 use crate::error::{Error, Result};
 use crate::image::{self, Header, Pixels, Request};
 use crate::memory::pool::Lease;
+use crate::os;
 use crossbeam::atomic::AtomicCell;
 use crossbeam::channel::Sender;
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -56,7 +56,8 @@ pub struct Reader {
     own: Lease,
     buffers: Arc<Buffers>,
     incidents: Sender<Incident>,
-    pub post: Post,
+    /// The file that was last read, for the report of a fault.
+    pub last_file: PathBuf,
 }
 
 impl Reader {
@@ -65,7 +66,7 @@ impl Reader {
             own: buffers.ordinary.lease(),
             buffers: buffers.clone(),
             incidents,
-            post: Post::default(),
+            last_file: PathBuf::new(),
         }
     }
 
@@ -86,14 +87,14 @@ impl Reader {
         let is_large = self.buffers.is_large(Need::of(&source.dataset, image, source.request));
         let mut large = is_large.then(|| self.buffers.large.lease());
         let buffer = large.as_mut().unwrap_or(&mut self.own);
-        let path = source.dataset.path(image);
-        let fetch = Fetch { source, image, path: &path, incidents: &self.incidents };
-        if let Err(error) = self.post.during(&path, || fetch.into(rows, buffer)) {
-            let error = error.in_file(&path);
+        self.last_file = source.dataset.path(image);
+        let path = self.last_file.as_path();
+        let fetch = Fetch { source, image, path, incidents: &self.incidents };
+        if let Err(error) = fetch.into(rows, buffer) {
+            let error = error.in_file(path);
             if !memo.reported.swap(true, Ordering::Relaxed) {
-                let _ = self
-                    .incidents
-                    .send(Incident { warning: error.clone(), unreadable: Some(path) });
+                let unreadable = Some(path.to_owned());
+                let _ = self.incidents.send(Incident { warning: error.clone(), unreadable });
             }
             return Err(error);
         }
@@ -130,9 +131,11 @@ impl Fetch<'_> {
                 return Err(Error::new("the image is damaged"));
             }
             let (pixels, room) = buffer.split_at_mut(request.buffer_bytes(header));
-            let bytes = read_unchanged(self.path, header, room)?;
-            image::decode(bytes, header, *request, rows, pixels)
-                .inspect_err(|_| memo.damaged.store(true, Ordering::Relaxed))?;
+            os::watched(self.path, || {
+                let bytes = read_unchanged(self.path, header, room)?;
+                image::decode(bytes, header, *request, rows, pixels)
+                    .inspect_err(|_| memo.damaged.store(true, Ordering::Relaxed))
+            })?;
         }
         if !known && request.training.is_some() {
             memo.mean.store(request.view(header, buffer).mean());

@@ -1,14 +1,14 @@
 //! Building the index: several threads read headers and labels, and the caller's keeps the order.
 
 use super::dataset::{Builder, Dataset, Record};
-use super::watch::{LOOK, PATIENCE, Post};
 use super::workers::{no_thread, thread_builder};
-use crate::error::{Error, Result, Warning};
+use crate::error::{Error, Result};
 use crate::format::findings::{BAD_IMAGES, Findings, Problem};
 use crate::format::labels::{self, Rules};
 use crate::format::list::ImageList;
 use crate::image::Header;
-use crossbeam::channel::{self, Receiver, RecvTimeoutError, Sender};
+use crate::os;
+use crossbeam::channel::{self, Receiver, Sender};
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::thread;
@@ -46,13 +46,8 @@ pub struct ScanOptions {
     pub threads: usize,
 }
 
-#[derive(Clone, Debug)]
-pub struct ScanProgress {
-    pub done: usize,
-    pub total: usize,
-    pub stalled: Option<Warning>,
-}
-
+/// Hears how many images are done, and of how many.
+type Progress<'a> = &'a mut dyn FnMut(usize, usize);
 type Visit<'a> = &'a mut dyn FnMut(&Path) -> Result<()>;
 
 /// Where the paths come from.
@@ -68,12 +63,12 @@ impl Dataset {
     pub fn scan(
         list: &ImageList,
         options: &ScanOptions,
-        progress: &mut dyn FnMut(ScanProgress),
+        progress: Progress<'_>,
     ) -> Result<(Self, Findings)> {
         let for_each = |visit: Visit<'_>| list.for_each(|_, named| visit(named));
         // Reading the list twice spares holding it. A pipe can be read only once.
         let mut total = 0;
-        if list.path.is_file() || list.path.is_dir() {
+        if os::is_file(&list.path) || os::is_folder(&list.path) {
             for_each(&mut |_| {
                 total += 1;
                 Ok(())
@@ -90,7 +85,7 @@ impl Dataset {
     pub fn scan_paths(
         paths: &[PathBuf],
         options: &ScanOptions,
-        progress: &mut dyn FnMut(ScanProgress),
+        progress: Progress<'_>,
     ) -> Result<(Self, Findings)> {
         let origin = Origin {
             name: Path::new("the given paths"),
@@ -119,16 +114,15 @@ struct Scanned {
 fn scan(
     origin: &Origin<'_>,
     options: &ScanOptions,
-    progress: &mut dyn FnMut(ScanProgress),
+    progress: Progress<'_>,
 ) -> Result<(Dataset, Findings)> {
-    let posts: Vec<_> =
-        (0..options.threads.clamp(1, origin.total / CHUNK + 1)).map(|_| Post::default()).collect();
+    let threads = options.threads.clamp(1, origin.total / CHUNK + 1);
     let resolve = origin.resolve;
     thread::scope(|scope| {
         let (chunks, queue) = channel::unbounded::<Chunk>();
-        for post in &posts {
+        for _ in 0..threads {
             let queue = queue.clone();
-            let work = move || queue.iter().for_each(|chunk| chunk.scan(resolve, options, post));
+            let work = move || queue.iter().for_each(|chunk| chunk.scan(resolve, options));
             thread_builder("scan").spawn_scoped(scope, work).map_err(no_thread)?;
         }
         drop(queue);
@@ -139,7 +133,7 @@ fn scan(
             sent: 0,
             whole: Scanned::default(),
             builder: Builder::default(),
-            posts: &posts,
+            threads,
             total: origin.total,
             progress,
         };
@@ -149,18 +143,14 @@ fn scan(
 }
 
 impl Chunk {
-    fn scan(self, resolve: &dyn Fn(&Path) -> PathBuf, options: &ScanOptions, post: &Post) {
+    fn scan(self, resolve: &dyn Fn(&Path) -> PathBuf, options: &ScanOptions) {
         let mut scanned = Scanned { listed: self.named.len(), ..Scanned::default() };
         for (place, named) in (self.first..).zip(&self.named) {
-            let (path, probed) = post.during(named, || {
-                let path = resolve(named);
-                let probed = Header::with_length(&path);
-                (path, probed)
-            });
-            match probed {
+            let path = resolve(named);
+            match Header::with_length(&path) {
                 Ok((header, file_bytes)) => {
                     let record = Record { path, place, header, file_bytes, truths: Vec::new() };
-                    scanned.add(record, options, post);
+                    scanned.add(record, options);
                 }
                 Err(cause) => scanned.findings.note(&UNREADABLE, &path, None, cause),
             }
@@ -171,16 +161,16 @@ impl Chunk {
 }
 
 impl Scanned {
-    fn add(&mut self, mut record: Record, options: &ScanOptions, post: &Post) {
+    fn add(&mut self, mut record: Record, options: &ScanOptions) {
         if record.header.warning().is_some() {
             self.findings.note(&TRUNCATED, &record.path, None, "");
         }
         if options.labels != Labels::Ignored {
             let rules =
                 Rules { classes: options.classes, clean: options.labels == Labels::Cleaned };
-            let path = post.during(&record.path, || labels::path_for(&record.path));
-            let read = || labels::read(&path, rules, &mut record.truths, &mut self.findings);
-            self.labelled += usize::from(post.during(&path, read));
+            let path = labels::path_for(&record.path);
+            let is_labelled = labels::read(&path, rules, &mut record.truths, &mut self.findings);
+            self.labelled += usize::from(is_labelled);
         }
         self.records.push(record);
     }
@@ -193,9 +183,9 @@ struct Collector<'a> {
     sent: usize,
     whole: Scanned,
     builder: Builder,
-    posts: &'a [Post],
+    threads: usize,
     total: usize,
-    progress: &'a mut dyn FnMut(ScanProgress),
+    progress: Progress<'a>,
 }
 
 impl Collector<'_> {
@@ -204,7 +194,7 @@ impl Collector<'_> {
         if self.named.len() == CHUNK {
             self.send();
         }
-        self.collect_until(4 * self.posts.len())
+        self.collect_until(4 * self.threads)
     }
 
     fn send(&mut self) {
@@ -217,25 +207,15 @@ impl Collector<'_> {
     }
 
     fn collect_until(&mut self, in_flight: usize) -> Result<()> {
-        while self.awaited.len() > in_flight {
-            match self.awaited[0].recv_timeout(LOOK) {
-                Ok(scanned) => {
-                    self.awaited.pop_front();
-                    scanned.records.iter().for_each(|record| self.builder.push(record));
-                    self.whole.listed += scanned.listed;
-                    self.whole.labelled += scanned.labelled;
-                    self.whole.findings.merge(scanned.findings);
-                }
-                Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => {
-                    return Err(Error::new(
-                        "internal error: a thread died while reading the images",
-                    ));
-                }
-            }
-            let stalled = self.posts.iter().find_map(|post| post.overdue(PATIENCE));
-            let (done, total) = (self.whole.listed, self.total.max(self.sent));
-            (self.progress)(ScanProgress { done, total, stalled });
+        let excess = self.awaited.len().saturating_sub(in_flight);
+        for awaited in self.awaited.drain(..excess) {
+            let died = |_| Error::new("internal error: a thread died while reading the images");
+            let scanned = awaited.recv().map_err(died)?;
+            scanned.records.iter().for_each(|record| self.builder.push(record));
+            self.whole.listed += scanned.listed;
+            self.whole.labelled += scanned.labelled;
+            self.whole.findings.merge(scanned.findings);
+            (self.progress)(self.whole.listed, self.total.max(self.sent));
         }
         Ok(())
     }

@@ -6,8 +6,7 @@ use super::buffers::Buffers;
 use super::cache::Cache;
 use super::reader::{Reader, Source};
 use super::sampler::Mixer;
-use super::watch::{Incident, Post};
-use super::{EvaluationFeed, Job, LoaderPlan};
+use super::{EvaluationFeed, Incident, Job, LoaderPlan};
 use crate::error::{Error, Result};
 use crate::geometry::Truth;
 use crate::image::{Request, resize_to_planes};
@@ -80,7 +79,6 @@ pub struct Crew {
     pub orders: Sender<Order>,
     pub dealt: Receiver<Dealt>,
     pub incidents: Receiver<Incident>,
-    pub posts: Vec<Post>,
     /// Orders before this one are no longer wanted.
     pub first_wanted: Arc<AtomicU64>,
     /// Last, so that the channels close before it waits.
@@ -101,7 +99,6 @@ impl Crew {
         let pool = Arc::new(Pool::new(plan.slots.max(1), plan.slot_bytes(), "batches of images")?);
         let (incident_sender, incidents) = channel::unbounded();
         let workers = Worker::hire(plan, &plan.buffers().take()?, &incident_sender)?;
-        let posts = workers.iter().map(|worker| worker.reader.post.clone()).collect();
 
         let first_wanted = Arc::new(AtomicU64::new(0));
         let ((stop, stopped), (alive, running)) = (channel::bounded(0), channel::bounded(0));
@@ -120,7 +117,7 @@ impl Crew {
         }
         let dealer = Dealer { pool: pool.clone(), tasks, deliveries, stopped };
         threads.spawn(move || dealer.run(&ordered))?;
-        Ok(Self { pool, orders, dealt, incidents, posts, first_wanted, _threads: threads })
+        Ok(Self { pool, orders, dealt, incidents, first_wanted, _threads: threads })
     }
 }
 
@@ -228,7 +225,7 @@ impl Worker {
                 catch_unwind(AssertUnwindSafe(|| self.fill(&mut task))).unwrap_or_else(|_| {
                     let cause =
                         "internal error: a loader thread panicked while it worked on this image";
-                    Err(Error::new(cause).in_file(&self.reader.post.abandon()))
+                    Err(Error::new(cause).in_file(&self.reader.last_file))
                 });
             // The pieces go first: whoever gets the last report takes the whole slot.
             drop((task.pixels, task.truths));

@@ -2,8 +2,8 @@
 
 use super::Param;
 
-/// If any gradient in `tensors` or `rolling` is not finite, the step is skipped. Either way
-/// those gradients are 0 afterwards, and `Store::Skipped[0]` is 1 if it was skipped, else 0.
+/// If `Scalars::rate` or any gradient in `tensors` or `rolling` is not finite, the step is skipped.
+/// Either way those gradients are 0 afterwards, and `Store::Skipped[0]` is 1 if it was, else 0.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Update {
     pub optimizer: Optimizer,

@@ -1,11 +1,14 @@
 //! The one way in which files are replaced: whole, or not at all.
 
-use super::FileLock;
+use super::{FileLock, Watched, create_in_place, discard, is_direct, watched};
 use crate::error::{Error, Result};
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+/// A fixed name, so that the next save reuses what a killed one left behind.
+const PARTIAL: &str = ".partial";
 
 /// Replaces `path` by what `write` produces. After a failure or a kill at any instant, `path` is
 /// either as it was or complete. Links are followed; a pipe or a device is written directly.
@@ -13,37 +16,120 @@ pub fn write_atomically(
     path: &Path,
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> Result<()> {
-    let written = if fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
-        File::options().write(true).open(path).and_then(|file| fill(&file, write))
+    let written = if is_direct(path) {
+        create_in_place(path).and_then(|file| fill(path, &file, write))
     } else {
-        replace(&fs::canonicalize(path).unwrap_or_else(|_| path.to_owned()), write)
+        replace(&real_path(path), write)
     };
-    written.map_err(|cause| Error::io("write the file", path, &cause))
+    written.map_err(|cause| failure(path, &cause))
 }
 
 fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
-    // A fixed name, so that the next save reuses what a killed one left behind.
-    let mut name = OsString::from(".");
-    name.extend([path.file_name().ok_or(io::ErrorKind::InvalidFilename)?, ".partial".as_ref()]);
-    let partial = path.with_file_name(name);
-    let lock = FileLock::wait_for(&partial)?;
-    lock.file.set_len(0)?;
-    fill(&lock.file, write)?;
-    lock.file.sync_all()?;
+    let partial = hidden_twin(path, PARTIAL)?;
+    let lock = watched(path, || FileLock::wait_for(&partial))?;
+    watched(path, || lock.file.set_len(0))?;
+    fill(path, &lock.file, write)?;
+    watched(path, || put_in_place(&lock.file, &partial, path))
+}
+
+fn fill(
+    path: &Path,
+    file: &File,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut writer = BufWriter::with_capacity(1 << 16, Watched(path, file));
+    write(&mut writer)?;
+    writer.flush()
+}
+
+fn put_in_place(file: &File, partial: &Path, path: &Path) -> io::Result<()> {
+    // Some FUSE and SMB mounts cannot sync.
+    let cannot = [libc::EINVAL, libc::ENOTSUP, libc::ENOSYS].map(Some);
+    file.sync_all().or_else(|cause| {
+        if cannot.contains(&cause.raw_os_error()) { Ok(()) } else { Err(cause) }
+    })?;
     if let Ok(existing) = fs::metadata(path) {
         // Some mounts (FAT, cloud drives) have no permissions to keep.
-        _ = lock.file.set_permissions(existing.permissions());
+        _ = file.set_permissions(existing.permissions());
     }
-    fs::rename(&partial, path)?;
+    fs::rename(partial, path)?;
     // Makes the rename survive a power cut, on the file systems that can sync a folder.
     _ = File::open(path.with_file_name(".")).and_then(|folder| folder.sync_all());
     Ok(())
 }
 
-fn fill(file: &File, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
-    let mut writer = BufWriter::with_capacity(1 << 16, file);
-    write(&mut writer)?;
-    writer.flush()
+/// [`write_atomically`] in pieces, between which the file is not open. A draft that is dropped
+/// leaves nothing. The caller keeps other writers of the name away.
+#[derive(Debug)]
+pub struct Draft {
+    path: PathBuf,
+    /// `None` for a pipe or a device.
+    partial: Option<PathBuf>,
+}
+
+impl Draft {
+    pub fn begin(named: &Path) -> Result<Self> {
+        if is_direct(named) {
+            return Ok(Self { path: named.to_owned(), partial: None });
+        }
+        let path = real_path(named);
+        let create = || {
+            let partial = hidden_twin(&path, PARTIAL)?;
+            _ = fs::remove_file(&partial);
+            File::create_new(&partial).map(|_| partial)
+        };
+        let partial = watched(named, create).map_err(|cause| failure(named, &cause))?;
+        Ok(Self { partial: Some(partial), path })
+    }
+
+    pub fn append(&self, bytes: &[u8]) -> Result<()> {
+        self.with_file(|mut file| file.write_all(bytes))
+    }
+
+    pub fn publish(self) -> Result<()> {
+        let Some(partial) = &self.partial else { return Ok(()) };
+        self.with_file(|file| put_in_place(&file, partial, &self.path))
+    }
+
+    fn with_file(&self, work: impl FnOnce(File) -> io::Result<()>) -> Result<()> {
+        let open =
+            || File::options().append(true).open(self.partial.as_ref().unwrap_or(&self.path));
+        watched(&self.path, || open().and_then(work)).map_err(|cause| failure(&self.path, &cause))
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        self.partial.iter().for_each(|partial| discard(partial));
+    }
+}
+
+pub fn rename(from: &Path, to: &Path) -> Result<()> {
+    watched(from, || fs::rename(from, to))
+        .map_err(|cause| Error::io("rename the file", from, &cause))
+}
+
+/// Where links lead, even if nothing is there yet.
+pub fn real_path(path: &Path) -> PathBuf {
+    watched(path, || link_chain(path).last()).unwrap_or_default()
+}
+
+/// `path`, and each place to which a link leads on from it.
+pub(super) fn link_chain(path: &Path) -> impl Iterator<Item = PathBuf> {
+    const MOST_LINKS: usize = 40;
+    let follow = |link: &PathBuf| Some(link.with_file_name(fs::read_link(link).ok()?));
+    std::iter::successors(Some(path.to_owned()), follow).take(MOST_LINKS)
+}
+
+/// `.NAME` and `ending`, in the same folder.
+pub(super) fn hidden_twin(path: &Path, ending: &str) -> io::Result<PathBuf> {
+    let mut name = OsString::from(".");
+    name.extend([path.file_name().ok_or(io::ErrorKind::InvalidFilename)?, ending.as_ref()]);
+    Ok(path.with_file_name(name))
+}
+
+fn failure(path: &Path, cause: &io::Error) -> Error {
+    Error::io("write the file", path, cause)
 }
 
 #[cfg(test)]
@@ -77,6 +163,15 @@ mod tests {
         assert_eq!(fs::read(folder.path().join("a")).unwrap(), b"new");
         assert!(link.is_symlink());
         assert_eq!(file_count(folder.path()), 2);
+    }
+
+    #[test]
+    fn a_link_to_nothing_yet_gets_its_target() {
+        let folder = fixture(&[("drive/other", "")]);
+        let link = folder.path().join("link");
+        std::os::unix::fs::symlink("drive/a", &link).unwrap();
+        write_atomically(&link, |to| to.write_all(b"new")).unwrap();
+        assert_eq!(fs::read(folder.path().join("drive/a")).unwrap(), b"new");
     }
 
     #[test]

@@ -1,7 +1,10 @@
 //! Printing that survives a closed pipe or terminal.
 
 use std::fmt;
+use std::fs::File;
 use std::io::{self, IsTerminal, Write};
+use std::mem::ManuallyDrop;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stream {
@@ -17,20 +20,29 @@ impl Stream {
         }
     }
 
-    /// Writes and flushes. Text that cannot be delivered is dropped.
+    /// Unbuffered. Text that cannot be delivered is dropped.
     pub fn print(self, text: fmt::Arguments<'_>) {
         // In one piece, so that lines of different threads and streams do not mix.
         let text = text.to_string();
-        let send = |to: &mut dyn Write| to.write_all(text.as_bytes()).and_then(|()| to.flush());
         let sent = match self {
-            Self::Out => send(&mut io::stdout().lock()),
-            Self::Err => send(&mut io::stderr().lock()),
+            Self::Out => send(io::stdout().as_fd(), text.as_bytes()),
+            Self::Err => send(io::stderr().as_fd(), text.as_bytes()),
         };
         // A log on a full disk is no reason to stop; a reader that has gone is.
         if let Some(libc::EPIPE | libc::EIO) = sent.err().and_then(|cause| cause.raw_os_error()) {
             super::stop::note_closed_output();
         }
     }
+}
+
+/// Without the standard library's lock, which the child of a fork could inherit in its locked state.
+fn send(to: BorrowedFd<'_>, text: &[u8]) -> io::Result<()> {
+    // SAFETY: the descriptor is open, and is not closed here.
+    let mut file = ManuallyDrop::new(unsafe { File::from_raw_fd(to.as_raw_fd()) });
+    // A pipe that has any room takes this much without waiting.
+    text.chunks(libc::PIPE_BUF).try_for_each(|chunk| {
+        if super::stop::wait_for_room(to) { file.write_all(chunk) } else { Ok(()) }
+    })
 }
 
 /// Whether a window could be opened.

@@ -72,6 +72,30 @@ pub fn tune_allocator() {
     }
 }
 
+/// Rust aborts when an allocation fails. This makes of that an error with a remedy, and exit
+/// status 1. For the command alone.
+pub fn explain_exhaustion() {
+    extern "C" fn on_abort(_: libc::c_int) {
+        const TEXT: &str = "Error: out of memory; raise the limit (`ulimit -v`, `ulimit -d`), or \
+                            use smaller images or a shorter list\n";
+        if std::io::Error::last_os_error().raw_os_error() == Some(libc::ENOMEM) {
+            // SAFETY: both calls are async-signal-safe.
+            unsafe {
+                libc::write(libc::STDERR_FILENO, TEXT.as_ptr().cast(), TEXT.len());
+                libc::_exit(1);
+            }
+        }
+        // SAFETY: both calls are async-signal-safe.
+        unsafe {
+            libc::signal(libc::SIGABRT, libc::SIG_DFL);
+            libc::raise(libc::SIGABRT);
+        }
+    }
+    let handler = on_abort as extern "C" fn(libc::c_int) as libc::sighandler_t;
+    // SAFETY: as the handler says.
+    unsafe { libc::signal(libc::SIGABRT, handler) };
+}
+
 /// Hands freed heap pages back to the system, as after start-up.
 pub fn release_free_heap() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]

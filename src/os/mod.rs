@@ -1,26 +1,41 @@
 //! What differs between operating systems.
 
+mod aside;
 mod atomic;
 mod cgroup;
 mod console;
+mod direct;
 mod disk;
+mod entry;
+mod fork;
+mod growing;
 mod lock;
 mod mapping;
 mod memory;
 mod processor;
 mod stop;
+mod watch;
 
-pub use atomic::write_atomically;
+pub use aside::{copy, duplicate, link, old_name, set_aside};
+pub use atomic::{Draft, real_path, rename, write_atomically};
 pub use console::{Stream, has_display};
 pub(crate) use console::{err, errln, out, outln};
+pub use direct::{create_in_place, is_console, is_direct};
 pub use disk::free_disk_space;
+pub use entry::{canonical, create_folder, create_folder_of, discard, exists, is_file, is_folder};
+pub use fork::ForkHandlers;
+pub use growing::{Displaced, append_lines, check_room};
 pub use lock::FileLock;
 pub use mapping::read_mapped;
 pub use memory::{
-    FreeMemory, free_address_space, free_memory, memory_use, release_free_heap, tune_allocator,
+    FreeMemory, explain_exhaustion, free_address_space, free_memory, memory_use, release_free_heap,
+    tune_allocator,
 };
 pub use processor::{cache_sizes, cpu_count};
 pub use stop::{catch_stop_signals, stop_requested};
+#[cfg(test)]
+pub use watch::once_stalled;
+pub use watch::{Watched, watch_for_stalls, watched};
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;

@@ -2,6 +2,7 @@
 
 use libc::c_int;
 use std::fmt;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicI64};
 
@@ -66,6 +67,28 @@ pub(super) fn note_closed_output() {
     if CATCHING.load(Relaxed) {
         request(libc::SIGPIPE);
     }
+}
+
+/// Waits until `output` takes text. False if a stop is requested and its reader has long been idle,
+/// as `less` is: saving matters more than printing.
+pub(super) fn wait_for_room(output: BorrowedFd<'_>) -> bool {
+    const PATIENCE_MILLISECONDS: c_int = 1000;
+    static GAVE_UP: AtomicBool = AtomicBool::new(false);
+    while CATCHING.load(Relaxed) {
+        let mut wanted = libc::pollfd { fd: output.as_raw_fd(), events: libc::POLLOUT, revents: 0 };
+        let patience = if GAVE_UP.load(Relaxed) { 0 } else { PATIENCE_MILLISECONDS };
+        // SAFETY: the one entry is valid.
+        match unsafe { libc::poll(&mut wanted, 1, patience) } {
+            0 if stop_requested().is_some() => {
+                GAVE_UP.store(true, Relaxed);
+                return false;
+            }
+            0 => {}
+            -1 if std::io::Error::last_os_error().kind() == std::io::ErrorKind::Interrupted => {}
+            _ => break,
+        }
+    }
+    true
 }
 
 /// Returns the whole seconds since the first request.

@@ -38,7 +38,7 @@ pub struct MiniBatch<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Updated {
-    /// A gradient was not finite, so nothing has changed.
+    /// The rate or a gradient was not finite, so nothing has changed.
     pub skipped: bool,
     pub averaging: Option<Averaging>,
 }
@@ -87,15 +87,9 @@ impl Session {
         entry.run(&mut *self.backend, &Inputs { images, truths, assignments, scalars })
     }
 
-    /// `start_update`, then `finish_update`.
-    #[cfg(test)]
+    /// Steps the parameters by the summed gradients, and clears those. Then it starts or applies the
+    /// moving average, if that is due.
     pub fn update(&mut self, iteration: &Iteration) -> Result<Updated> {
-        self.start_update(iteration)?;
-        self.finish_update(iteration)
-    }
-
-    /// Steps the parameters by the summed gradients, and clears those. It may only queue the work.
-    pub fn start_update(&mut self, iteration: &Iteration) -> Result<()> {
         let follows = self.averaging && iteration.number < self.average_applied_at();
         let scalars = Scalars {
             iteration: iteration.number as u32,
@@ -108,11 +102,8 @@ impl Session {
         let serves = |purpose| matches!(purpose, Purpose::Update(from) if from <= iteration.number);
         let entry = self.programs.iter_mut().rfind(|entry| serves(entry.purpose));
         let entry = entry.ok_or_else(|| unplanned("this iteration"))?;
-        entry.run(&mut *self.backend, &Inputs { scalars, ..Inputs::default() })
-    }
+        entry.run(&mut *self.backend, &Inputs { scalars, ..Inputs::default() })?;
 
-    /// Waits for the update, and starts or applies the moving average if that is due.
-    pub fn finish_update(&mut self, iteration: &Iteration) -> Result<Updated> {
         let mut skipped = [0.0];
         self.backend.read(Store::Skipped, 0, &mut skipped)?;
         let net = &self.graph.net;

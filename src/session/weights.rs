@@ -15,6 +15,9 @@ use std::sync::Arc;
 
 const PIECE_FLOATS: usize = 1 << 15;
 
+/// Fills a slice with a file's floats from an offset on.
+type ReadAt<'a> = &'a dyn Fn(usize, &mut [f32]) -> Result<()>;
+
 /// How much of the network a file has to hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Coverage {
@@ -94,9 +97,9 @@ impl Session {
         let graph = Arc::clone(&self.graph);
         let fit = Fit::of(&graph, &file, coverage);
         let warning = fit.judge(&graph, &file, coverage).map_err(|error| error.in_file(path))?;
-        let mut offset = 0;
+        let (mut offset, read) = (0, |offset, into: &mut [f32]| file.read(offset, into));
         for tensor in loaded_tensors(&graph, coverage).take(fit.tensors) {
-            self.load_tensor(&file, offset, tensor, coverage)?;
+            self.load_tensor(&read, offset, Store::Parameters, tensor, coverage)?;
             offset += tensor.param.len;
         }
         let warnings = warning.into_iter().map(|warning| warning.in_file(path)).collect();
@@ -124,29 +127,62 @@ impl Session {
         layers: usize,
     ) -> io::Result<()> {
         write_header(to, seen)?;
+        let graph = Arc::clone(&self.graph);
+        let stored = graph.parameters.tensors.iter().filter(|tensor| tensor.role.is_stored());
+        stored.take_while(|tensor| tensor.layer < layers).try_for_each(|tensor| {
+            let store = if graph.parameters.is_stepped(tensor) { from } else { Store::Parameters };
+            self.write_tensor(to, store, tensor)
+        })
+    }
+
+    /// What `write_stepped` writes: 0 for a store that this optimiser lacks.
+    pub fn stepped_floats(&self, store: Store) -> usize {
+        let lengths = self.graph.parameters.stepped().map(|tensor| tensor.param.len);
+        if self.capacity.floats(store) > 0 { lengths.sum() } else { 0 }
+    }
+
+    /// Writes a store of the optimiser's in the order of a `.weights` file, which unlike the order
+    /// in memory never changes.
+    pub fn write_stepped(&mut self, to: &mut dyn Write, store: Store) -> io::Result<()> {
+        let graph = Arc::clone(&self.graph);
+        graph.parameters.stepped().try_for_each(|tensor| self.write_tensor(to, store, tensor))
+    }
+
+    /// Reads what `write_stepped` wrote.
+    pub fn load_stepped(&mut self, store: Store, read: ReadAt<'_>) -> Result<()> {
+        let mut offset = 0;
+        for tensor in Arc::clone(&self.graph).parameters.stepped() {
+            self.load_tensor(read, offset, store, tensor, Coverage::Checkpoint)?;
+            offset += tensor.param.len;
+        }
+        Ok(())
+    }
+
+    fn write_tensor(
+        &mut self,
+        to: &mut dyn Write,
+        store: Store,
+        tensor: &Tensor,
+    ) -> io::Result<()> {
         let (inside, outside) = halves(self.staging.as_mut_slice());
-        let stored = self.graph.parameters.tensors.iter().filter(|tensor| tensor.role.is_stored());
-        for tensor in stored.take_while(|tensor| tensor.layer < layers) {
-            let store =
-                if self.graph.parameters.is_stepped(tensor) { from } else { Store::Parameters };
-            for piece in pieces(tensor, inside.len()) {
-                let mut values = &mut inside[..piece.len()];
-                let offset = tensor.param.offset + piece.start;
-                self.backend.read(store, offset, values).map_err(io::Error::other)?;
-                if let Role::Filters { channels, taps: taps @ 2.., .. } = tensor.role {
-                    transpose(values, outside, taps, channels);
-                    values = &mut outside[..piece.len()];
-                }
-                to.write_all(bytemuck::cast_slice(values))?;
+        for piece in pieces(tensor, inside.len()) {
+            let mut values = &mut inside[..piece.len()];
+            let offset = tensor.param.offset + piece.start;
+            self.backend.read(store, offset, values).map_err(io::Error::other)?;
+            if let Role::Filters { channels, taps: taps @ 2.., .. } = tensor.role {
+                transpose(values, outside, taps, channels);
+                values = &mut outside[..piece.len()];
             }
+            to.write_all(bytemuck::cast_slice(values))?;
         }
         Ok(())
     }
 
     fn load_tensor(
         &mut self,
-        file: &WeightsFile,
+        read: ReadAt<'_>,
         offset: usize,
+        store: Store,
         tensor: &Tensor,
         coverage: Coverage,
     ) -> Result<()> {
@@ -160,18 +196,18 @@ impl Session {
                     let row = channels * taps;
                     let (filters, count) = (tensor.param.len / row, piece.len() / row);
                     for (position, values) in inside.chunks_mut(count).enumerate() {
-                        file.read(offset + position * filters + piece.start / row, values)?;
+                        read(offset + position * filters + piece.start / row, values)?;
                     }
                     transpose(inside, outside, row, count);
                     transpose(outside, inside, channels, taps);
                 }
                 Role::Filters { channels, taps: taps @ 2.., .. } => {
-                    file.read(offset + piece.start, outside)?;
+                    read(offset + piece.start, outside)?;
                     transpose(outside, inside, channels, taps);
                 }
-                _ => file.read(offset + piece.start, inside)?,
+                _ => read(offset + piece.start, inside)?,
             }
-            self.backend.write(Store::Parameters, tensor.param.offset + piece.start, inside)?;
+            self.backend.write(store, tensor.param.offset + piece.start, inside)?;
         }
         Ok(())
     }
@@ -203,8 +239,7 @@ impl Session {
 
     pub(super) fn copy_trainables(&mut self, from: Store, to: Store) -> Result<()> {
         let staging = self.staging.as_mut_slice();
-        let layout = &self.graph.parameters;
-        for tensor in layout.tensors.iter().filter(|tensor| layout.is_stepped(tensor)) {
+        for tensor in self.graph.parameters.stepped() {
             for piece in pieces(tensor, staging.len()) {
                 let (offset, values) =
                     (tensor.param.offset + piece.start, &mut staging[..piece.len()]);

@@ -103,10 +103,9 @@ impl Workbench {
     fn step(&self, session: &mut Session, number: u64) -> Duration {
         let (start, iteration) = (Instant::now(), self.iteration(number));
         self.sum_gradients(session, &iteration);
-        session.start_update(&iteration).unwrap();
         session.backend().prefetch(&self.pixels).unwrap();
-        session.finish_update(&iteration).unwrap();
         assert!(session.losses().unwrap().iter().all(|sums| sums.squares().is_finite()));
+        session.update(&iteration).unwrap();
         start.elapsed()
     }
 

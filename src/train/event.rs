@@ -60,6 +60,11 @@ pub enum Event<'a> {
     Saving(&'a Path),
     SavedAverage(&'a Path),
     Ended(&'a Summary, &'a History),
+    /// The run ends with this error, which its caller gets too.
+    Failed {
+        iteration: u64,
+        error: &'a Error,
+    },
 }
 
 /// The details of one iteration.

@@ -108,7 +108,7 @@ impl Source for Supply<'_> {
     }
 
     /// Lets each GPU upload its first mini-batch of the next iteration, if that is ready.
-    fn while_updating(&mut self, sessions: &mut [Session]) -> Result<()> {
+    fn while_computing(&mut self, sessions: &mut [Session]) -> Result<()> {
         let (timetable, iteration) = (self.feed.timetable, self.iteration);
         if iteration == timetable.max_batches || timetable.evaluates_at(iteration) {
             return Ok(());

@@ -1,7 +1,5 @@
 //! Tells a stray overflow, which costs one step, from a run that has diverged.
 
-use crate::error::Error;
-
 /// Bad steps in a row that end a run. Float16 training skips several while it finds its scale.
 const HOPELESS: u64 = 20;
 /// Bad steps in a row after which the weights themselves are taken to be at fault.
@@ -32,17 +30,7 @@ impl Health {
         self.in_a_row >= HOPELESS
     }
 
-    pub fn error(&self) -> Error {
-        diverged(&format!(
-            "the loss or its gradient was not finite {} times in a row",
-            self.in_a_row
-        ))
+    pub fn sign(&self) -> String {
+        format!("the loss or its gradient was not finite {} times in a row", self.in_a_row)
     }
-}
-
-pub fn diverged(sign: &str) -> Error {
-    Error::new(format!("training has diverged: {sign}")).remedy(
-        "the files saved before are untouched: resume from one with a lower learning_rate, \
-         a longer burn_in, or max_delta=5 in the heads",
-    )
 }

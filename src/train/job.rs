@@ -76,7 +76,7 @@ impl Job {
             difficult = Difficult::read(&data, classes)?;
         } else if options.patience.is_some() {
             return Err(Error::new("-patience needs a mAP to watch").remedy("add -map"));
-        } else if data.names_path().is_ok_and(|path| path.exists()) {
+        } else if data.names_path().is_ok_and(|path| os::exists(&path)) {
             data.names(classes, &mut warnings)?;
         }
         warnings.iter().for_each(|warning| observer.observe(Event::Warning(warning)));
@@ -108,9 +108,8 @@ fn scan(
     observer: &mut dyn Observer,
 ) -> Result<Arc<Dataset>> {
     let options = ScanOptions { classes, labels, threads: os::cpu_count() };
-    let (dataset, findings) = Dataset::scan(list, &options, &mut |progress| {
-        progress.stalled.iter().for_each(|warning| observer.observe(Event::Warning(warning)));
-        observer.observe(Event::Scanning { done: progress.done, total: progress.total });
+    let (dataset, findings) = Dataset::scan(list, &options, &mut |done, total| {
+        observer.observe(Event::Scanning { done, total });
     })?;
     observer.observe(Event::Scanned(&findings));
     findings.error().map_or_else(|| Ok(Arc::new(dataset)), Err)

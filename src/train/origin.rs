@@ -1,12 +1,13 @@
 //! Where a run begins: afresh, from pretrained weights, or where another stopped.
 
-use super::backup::state_paths;
+use super::names::state_paths;
 use super::{BackupNames, Event, Observer, Options};
 use crate::collective::World;
 use crate::error::{Error, Result, Warning};
-use crate::format::state::{StateFile, checksum_of_file};
+use crate::format::state::{StateFile, Unusable, checksum_of_file};
 use crate::format::weights::WeightsFile;
 use crate::graph::{Graph, Net};
+use crate::os;
 use crate::session::Coverage;
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
@@ -99,13 +100,18 @@ fn find_state(
 ) -> Result<Option<StateFile>> {
     let checksum = checksum_of_file(weights)?;
     let mut why_not = Warning::new("no state file belongs to these weights").in_file(weights);
+    let mut later = None;
     let places = [state_paths(weights), state_paths(&names.weights("last"))];
-    for path in places.as_flattened().iter().filter(|path| path.exists()) {
+    for path in places.as_flattened().iter().filter(|path| os::exists(path)) {
         match StateFile::open(path) {
             Ok(state) if state.record().weights == checksum => return Ok(Some(state)),
             Ok(_) => {}
-            Err(fault) => why_not = fault,
+            Err(Unusable::Broken(fault)) => why_not = fault,
+            Err(Unusable::FromLaterRelease(fault)) => later = Some(fault),
         }
+    }
+    if let Some(fault) = later {
+        return Err(fault.remedy("upgrade, or move that file away to resume with fresh momentum"));
     }
     observer.observe(Event::Warning(&why_not.remedy(FRESH_MOMENTUM)));
     Ok(None)

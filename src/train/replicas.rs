@@ -6,6 +6,7 @@
 use crate::backend::Store;
 use crate::collective::{Crew, Nccl, Relay, World};
 use crate::error::{Error, Result, Warning};
+use crate::graph::Graph;
 use crate::ops::LossSums;
 use crate::session::{Averaging, Iteration, MiniBatch, Session, Updated};
 use std::sync::OnceLock;
@@ -24,14 +25,17 @@ pub trait Source {
 
     fn next(&mut self) -> Result<Self::Batch>;
 
-    /// Called when all the iteration's work is queued, and before it is waited for.
-    fn while_updating(&mut self, sessions: &mut [Session]) -> Result<()>;
+    /// Called when all the mini-batches are queued, and before they are waited for.
+    fn while_computing(&mut self, sessions: &mut [Session]) -> Result<()>;
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Outcome<'a> {
     /// Of the whole iteration, by mini-batch and then by head.
     pub losses: &'a [LossSums],
+    /// As it is printed.
+    pub loss: f32,
+    /// The loss or a gradient was not finite, so nothing has changed.
     pub skipped: bool,
     pub averaging: Option<Averaging>,
 }
@@ -114,6 +118,10 @@ impl Replicas {
         if self.world.broadcast(self.sessions[0].is_averaging().into())? != 0 {
             self.sessions.iter_mut().for_each(Session::resume_averaging);
         }
+        let scale = self.sessions[0].backend().loss_scale()?.map_or(0, bytemuck::cast);
+        if let scale @ 1.. = self.world.broadcast(scale)? {
+            self.each(|_, session| session.backend().set_loss_scale(bytemuck::cast(scale)))?;
+        }
         Ok(())
     }
 
@@ -135,9 +143,14 @@ impl Replicas {
             self.train_round(iteration, dealt, source)?;
             left -= dealt;
         }
-        let Updated { skipped, averaging } = self.update(iteration, source)?;
+        self.sum_gradients()?;
+        source.while_computing(&mut self.sessions)?;
         self.gather_losses()?;
-        Ok(Outcome { losses: &self.losses, skipped, averaging })
+        let loss = printed_loss(self.sessions[0].graph(), &self.losses, iteration.images);
+        // The heads zero box gradients that are not finite, so those alone may not tell.
+        let rate = if loss.is_finite() { iteration.rate } else { f32::NAN };
+        let Updated { skipped, averaging } = self.update(&Iteration { rate, ..*iteration })?;
+        Ok(Outcome { losses: &self.losses, loss, skipped, averaging })
     }
 
     /// One mini-batch for each of the first devices. Fixed seats keep the order of sums fixed.
@@ -157,16 +170,17 @@ impl Replicas {
         })
     }
 
-    fn update(&mut self, iteration: &Iteration, source: &mut impl Source) -> Result<Updated> {
+    fn sum_gradients(&mut self) -> Result<()> {
         match &self.nccl {
-            Some(nccl) => sum_on_gpus(nccl, &mut self.sessions, &mut self.crew)?,
-            None => self.relay.sum(&mut self.sessions, Store::Gradients)?,
+            Some(nccl) => sum_on_gpus(nccl, &mut self.sessions, &mut self.crew),
+            None => self.relay.sum(&mut self.sessions, Store::Gradients),
         }
-        self.each(|_, session| session.start_update(iteration))?;
-        source.while_updating(&mut self.sessions)?;
+    }
+
+    fn update(&mut self, iteration: &Iteration) -> Result<Updated> {
         // Equal gradients give every replica the same result.
         let updated = OnceLock::new();
-        self.each(|_, session| session.finish_update(iteration).map(|own| _ = updated.set(own)))?;
+        self.each(|_, session| session.update(iteration).map(|own| _ = updated.set(own)))?;
         Ok(updated.into_inner().expect("there is at least one session"))
     }
 
@@ -179,6 +193,13 @@ impl Replicas {
         }
         self.relay.sum_floats(sums)
     }
+}
+
+/// The mean of the heads' costs, summed over the mini-batches, for each image.
+fn printed_loss(graph: &Graph, losses: &[LossSums], images: usize) -> f32 {
+    let heads = graph.heads().count();
+    let of_mini_batches = losses.chunks(heads).flat_map(|sums| graph.heads().zip(sums));
+    of_mini_batches.map(|((_, head), sums)| head.cost(sums)).sum::<f32>() / (heads * images) as f32
 }
 
 /// NCCL, if the job is one process with several GPUs, none of them named twice.

@@ -1,9 +1,10 @@
 //! Which files a run writes when, and what it does when it cannot.
 
-use super::checkpoints::{Checkpoints, Snapshot};
+use super::checkpoints::Checkpoints;
+use super::snapshot::Snapshot;
 use super::{Ending, Event, Observer, Summary, Trainer};
 use crate::backend::Store;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use std::path::PathBuf;
 
 impl Trainer<'_> {
@@ -13,7 +14,7 @@ impl Trainer<'_> {
         if !self.owes_last || self.health.is_suspect() {
             return Ok(());
         }
-        self.write(|_, snapshot, _| snapshot.check())?;
+        self.check_weights()?;
         self.save_numbered_if_due();
         // A bad step may be the first of many: `_last` waits for a good one.
         if self.health.last_step_was_good() {
@@ -26,17 +27,23 @@ impl Trainer<'_> {
 
     pub(super) fn conclude(&mut self, ending: Ending) -> Result<Summary> {
         if self.health.is_suspect() {
-            return Err(self.health.error());
+            return Err(self.diverged(&self.health.sign()));
         }
         let mut weights = None;
         // Patience can run out at the evaluation that a resumed run begins with.
         if self.completed > self.saved || ending == Ending::NoImprovement {
-            self.write(|_, snapshot, _| snapshot.check())?;
+            self.check_weights()?;
             self.save_numbered_if_due();
-            weights =
-                if ending == Ending::Stopped { self.save_last()? } else { self.save_final()? };
+            weights = match ending {
+                Ending::Stopped => self.save_last().map_err(|error| self.rescue(error))?,
+                _ => self.save_final()?,
+            };
         } else if self.completed > self.started_at {
             weights = self.checkpoints.as_ref().map(|files| files.backup.names.weights("last"));
+        }
+        // With no progress, nothing has shown that `_last` is sound.
+        if self.completed > self.started_at {
+            self.checkpoints.iter().for_each(|files| files.backup.forget_previous());
         }
         let with_best = self.checkpoints.as_ref().filter(|files| files.best_map().is_some());
         Ok(Summary {
@@ -53,12 +60,43 @@ impl Trainer<'_> {
 
     /// Keeps what a run has learnt when something other than the weights has failed.
     pub(super) fn salvage(&mut self) {
-        let is_sound = self.health.last_step_was_good()
-            && self.write(|_, snapshot, _| snapshot.check()).is_ok();
+        let is_sound = self.health.last_step_was_good() && self.check_weights().is_ok();
         if self.completed > self.saved && is_sound {
-            let saved = self.save_last();
+            let saved = self.save_last().map_err(|error| self.rescue(error));
             self.carry_on(saved);
         }
+    }
+
+    /// Adds to the failure of a run's last save where the weights went instead.
+    fn rescue(&mut self, error: Error) -> Error {
+        match self
+            .write(|checkpoints, snapshot, observer| Ok(checkpoints.rescue(snapshot, observer)))
+        {
+            Ok(Some(Some(path))) => error.remedy(format!("the weights are in {}", path.display())),
+            _ => error,
+        }
+    }
+
+    /// Fails if the parameters are not worth saving.
+    pub(super) fn check_weights(&mut self) -> Result<()> {
+        let is_sound = self.write(|_, snapshot, _| snapshot.is_sound())?;
+        if is_sound == Some(false) {
+            Err(self.diverged("the weights have overflowed"))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(super) fn diverged(&self, sign: &str) -> Error {
+        let previous = self.checkpoints.as_ref().and_then(|files| files.backup.previous());
+        let start = previous.map_or_else(
+            || "one of them".to_owned(),
+            |path| format!("{} or an earlier one", path.display()),
+        );
+        Error::new(format!("training has diverged: {sign}")).remedy(format!(
+            "the files saved before are untouched, though the latest may be spoilt already: resume \
+             from {start} with a lower learning_rate, a longer burn_in, or max_delta=5 in the heads"
+        ))
     }
 
     fn save_numbered_if_due(&mut self) {
@@ -79,7 +117,7 @@ impl Trainer<'_> {
         let last = self.carry_on(saved).flatten();
         written.map_err(|error| match last {
             Some(last) => error.remedy(format!("the same weights are in {}", last.display())),
-            None => error,
+            None => self.rescue(error),
         })
     }
 

@@ -4,12 +4,14 @@ use super::checkpoints::Checkpoints;
 use super::feed::Feed;
 use super::health::Health;
 use super::replicas::Replicas;
+use super::snapshot::{restore_history, restore_optimiser};
 use super::validation::Validation;
 use super::{Backup, Event, History, Job, Observer, Origin, Plan, Trainer};
 use crate::collective::World;
 use crate::error::{Result, Warning};
-use crate::format::state::Record;
+use crate::format::state::{Record, have_same_bytes};
 use crate::format::weights::WeightsFile;
+use crate::os;
 use crate::session::{Blueprint, Coverage};
 
 impl<'a> Trainer<'a> {
@@ -66,8 +68,8 @@ impl<'a> Trainer<'a> {
         Ok(trainer)
     }
 
-    fn begin_at(&mut self, mut origin: Origin) -> Result<()> {
-        self.warn_of_a_step_back(&origin);
+    fn begin_at(&mut self, origin: Origin) -> Result<()> {
+        self.spare_earlier_work(origin.completed);
         let not_to_beat = self.judge_earlier_best(&origin)?;
         if let Some(checkpoints) = &self.checkpoints {
             let session = self.replicas.first();
@@ -80,13 +82,13 @@ impl<'a> Trainer<'a> {
                     .iter()
                     .for_each(|found| self.observer.observe(Event::Warning(found)));
             }
-            if let Some(state) = &mut origin.state {
-                self.history =
-                    checkpoints.restore(state, origin.completed, session, self.observer)?;
+            if let Some(state) = &origin.state {
+                restore_optimiser(state, origin.completed, session, self.observer)?;
+                self.history = restore_history(state, checkpoints.settings.yardstick)?;
             }
             // Only now, since that file may be the run's own input.
             if let Some(reason) = not_to_beat {
-                let kept = checkpoints.backup.set_best_aside()?;
+                let kept = os::set_aside(&checkpoints.backup.names.weights("best"))?;
                 let note = reason.remedy(format!("it is kept as {}", kept.display()));
                 self.observer.observe(Event::Warning(&note));
             }
@@ -94,15 +96,30 @@ impl<'a> Trainer<'a> {
         self.replicas.broadcast()
     }
 
-    fn warn_of_a_step_back(&mut self, origin: &Origin) {
-        let Some(checkpoints) = &self.checkpoints else { return };
-        let (last, start) = (checkpoints.backup.names.weights("last"), origin.completed);
-        let batch = self.timetable.batch as u64;
-        if WeightsFile::open(&last).is_ok_and(|file| file.header.seen / batch > start) {
-            let cause = format!("this run starts at iteration {start} and will replace this file");
+    /// The weights of a later iteration, or of another run, are not this run's to overwrite.
+    fn spare_earlier_work(&mut self, start: u64) {
+        let Some(Checkpoints { backup, .. }) = &mut self.checkpoints else { return };
+        let (last, batch) = (backup.names.weights("last"), self.timetable.batch as u64);
+        let is_ahead = |file: WeightsFile| file.header.seen / batch > start || start == 0;
+        if WeightsFile::open(&last).is_ok_and(is_ahead) {
+            backup.spare(&last);
+            let cause =
+                format!("this run starts at iteration {start}, and will set this file aside");
             let note = Warning::new(cause).in_file(&last);
             let note = note.remedy("to go on from it, name it after the cfg");
             self.observer.observe(Event::Warning(&note));
+        }
+        backup.spare(&backup.names.weights("final"));
+        let input = self.job.options.weights.as_deref();
+        if start == 0 {
+            input.iter().for_each(|input| backup.spare(input));
+        }
+        // Only a run that goes on from `_last`, or a copy, inherits the `_previous` saved with it.
+        let inherits_previous = start > 0
+            && os::exists(&backup.names.file("previous.state"))
+            && input.is_some_and(|input| have_same_bytes(input, &last));
+        if !inherits_previous {
+            backup.spare(&backup.names.weights("previous"));
         }
     }
 
@@ -112,7 +129,7 @@ impl<'a> Trainer<'a> {
         let Some(checkpoints) = &mut self.checkpoints else { return Ok(None) };
         let best = checkpoints.backup.names.weights("best");
         origin.state.iter().for_each(|state| checkpoints.recall_best(&state.record()));
-        let is_unjudged = checkpoints.best_map().is_none() && best.exists();
+        let is_unjudged = checkpoints.best_map().is_none() && os::exists(&best);
         let Some(validation) = self.validation.as_mut().filter(|_| is_unjudged) else {
             return Ok(None);
         };

@@ -9,10 +9,7 @@ use super::{Ending, Event, History, Job, Observer, Progress, Step, Summary, Time
 use crate::backend::Store;
 use crate::collective::World;
 use crate::error::Result;
-use crate::graph::Graph;
-use crate::ops::LossSums;
 use crate::session::{Iteration, Session};
-use std::ops::ControlFlow;
 use std::time::Instant;
 
 /// A run that holds all the memory that it will ever use.
@@ -40,26 +37,23 @@ pub struct Trainer<'a> {
 }
 
 impl Trainer<'_> {
-    /// Trains to the end. `after_iteration` is called on this thread, and may stop the run.
-    pub fn run(
-        &mut self,
-        after_iteration: &mut dyn FnMut(&Progress) -> ControlFlow<()>,
-    ) -> Result<Summary> {
+    /// Trains to the end. `after_iteration` is called on this thread.
+    pub fn run(&mut self, after_iteration: &mut dyn FnMut(&Progress)) -> Result<Summary> {
         self.observer.observe(Event::Started { completed: self.completed });
-        let ending = self.iterate(after_iteration).inspect_err(|_| self.salvage())?;
-        let summary = self.conclude(ending)?;
-        self.observer.observe(Event::Ended(&summary, &self.history));
-        Ok(summary)
+        let ending = self.iterate(after_iteration).inspect_err(|_| self.salvage());
+        let outcome = ending.and_then(|ending| self.conclude(ending));
+        self.observer.observe(match &outcome {
+            Ok(summary) => Event::Ended(summary, &self.history),
+            Err(error) => Event::Failed { iteration: self.completed, error },
+        });
+        outcome
     }
 
     pub fn sessions(&mut self) -> &mut [Session] {
         self.replicas.sessions()
     }
 
-    fn iterate(
-        &mut self,
-        after_iteration: &mut dyn FnMut(&Progress) -> ControlFlow<()>,
-    ) -> Result<Ending> {
+    fn iterate(&mut self, after_iteration: &mut dyn FnMut(&Progress)) -> Result<Ending> {
         let is_spent = self.make_up_evaluation() && self.is_out_of_patience();
         if self.world.max(is_spent.into())? != 0 {
             return Ok(Ending::NoImprovement);
@@ -68,14 +62,14 @@ impl Trainer<'_> {
         loop {
             let Some(mut progress) = self.step()? else { return Ok(Ending::Stopped) };
             if self.health.is_hopeless() {
-                return Err(self.health.error());
+                return Err(self.diverged(&self.health.sign()));
             }
             if self.timetable.evaluates_at(self.completed) {
                 self.evaluate(&mut progress);
             }
             self.observer.observe(Event::Completed(&progress, &self.history));
-            let is_asked_to_stop = after_iteration(&progress).is_break();
-            if let Some(ending) = self.ending(is_asked_to_stop)? {
+            after_iteration(&progress);
+            if let Some(ending) = self.ending()? {
                 return Ok(ending);
             }
             self.save_what_is_due()?;
@@ -103,8 +97,8 @@ impl Trainer<'_> {
         let (outcome, waited) = (outcome?, supply.waited);
         self.completed = number;
 
-        let loss = printed_loss(graph, outcome.losses, batch);
-        self.health.note(loss.is_finite() && !outcome.skipped);
+        let loss = outcome.loss;
+        self.health.note(!outcome.skipped);
         if loss.is_finite() {
             self.history.add_loss(number, self.timetable.max_batches, loss);
         }
@@ -177,10 +171,11 @@ impl Trainer<'_> {
         let iteration = self.completed;
         self.observer.observe(Event::Evaluated { iteration, summary: &summary, is_best });
         if is_best {
-            let saved = self.write(|checkpoints, snapshot, observer| {
-                snapshot.check()?;
-                checkpoints.save("best", Store::Parameters, snapshot, observer)?;
-                checkpoints.note_best(map)
+            let saved = self.check_weights().and_then(|()| {
+                self.write(|checkpoints, snapshot, observer| {
+                    checkpoints.save("best", Store::Parameters, snapshot, observer)?;
+                    checkpoints.note_best(map)
+                })
             });
             self.carry_on(saved);
         }
@@ -188,23 +183,16 @@ impl Trainer<'_> {
     }
 
     /// Why the run ends here, on which all ranks agree.
-    fn ending(&mut self, is_asked_to_stop: bool) -> Result<Option<Ending>> {
+    fn ending(&mut self) -> Result<Option<Ending>> {
         if self.completed == self.timetable.max_batches {
             return Ok(Some(Ending::Finished));
         }
         let is_spent = self.timetable.evaluates_at(self.completed) && self.is_out_of_patience();
-        let stops = is_asked_to_stop || self.observer.wants_to_stop();
+        let stops = self.observer.wants_to_stop();
         Ok(match self.world.max(if is_spent { 2 } else { u64::from(stops) })? {
             0 => None,
             1 => Some(Ending::Stopped),
             _ => Some(Ending::NoImprovement),
         })
     }
-}
-
-/// The mean of the heads' costs, summed over the mini-batches, for each image.
-fn printed_loss(graph: &Graph, losses: &[LossSums], images: usize) -> f32 {
-    let heads = graph.heads().count();
-    let of_mini_batches = losses.chunks(heads).flat_map(|sums| graph.heads().zip(sums));
-    of_mini_batches.map(|((_, head), sums)| head.cost(sums)).sum::<f32>() / (heads * images) as f32
 }

@@ -10,7 +10,6 @@ use crate::loader::{EvaluationFeed, Loader};
 use crate::rng;
 use crate::session::Inference;
 use std::cell::RefCell;
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
 /// More images at once gain little speed, and their outputs take memory.
@@ -75,16 +74,10 @@ impl Validation {
         observer.observe(Event::Evaluating { done: 0, total });
         let observer = RefCell::new(observer);
         let mut report = |incident| feed::report(&incident, *observer.borrow_mut());
-        let mut progress = |done| {
-            let mut observer = observer.borrow_mut();
-            observer.observe(Event::Evaluating { done, total });
-            if observer.wants_to_stop() {
-                ControlFlow::Break(())
-            } else {
-                ControlFlow::Continue(())
-            }
-        };
-        let flow = self.0.run(replicas.sessions(), loader, 0..total, &mut report, &mut progress)?;
+        let mut progress = |done| observer.borrow_mut().observe(Event::Evaluating { done, total });
+        let wants_to_stop = || observer.borrow().wants_to_stop();
+        let sessions = replicas.sessions();
+        let flow = self.0.run(sessions, loader, &mut report, &mut progress, &wants_to_stop)?;
         flow.is_continue().then(|| self.0.scorer.finish()).transpose()
     }
 }

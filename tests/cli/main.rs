@@ -7,4 +7,5 @@ mod project;
 mod replicas;
 #[path = "../support/shared.rs"]
 mod shared;
+mod stalls;
 mod training;

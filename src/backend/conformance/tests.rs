@@ -138,7 +138,7 @@ fn a_small_error_is_caught() {
             update.tensors[0].decay *= 1.01;
         }
     });
-    assert_eq!(failures(backend, "Update").len(), 4);
+    assert_eq!(failures(backend, "Update").len(), 5);
 }
 
 #[test]

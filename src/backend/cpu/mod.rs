@@ -32,7 +32,7 @@ mod update;
 
 pub use dispatch::KernelSet;
 
-use super::host::HostMemory;
+use super::host::{self, HostMemory};
 use super::{Backend, Capacity, Footprint, Needs, Plan, ProgramId, Store};
 use crate::error::Result;
 use crate::memory::Arena;
@@ -41,7 +41,7 @@ use context::{Caches, Context, Machine, Region};
 use denormals::FlushDenormals;
 use pool::Pool;
 use std::cell::RefCell;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 pub struct Cpu {
     kernels: KernelSet,
@@ -169,10 +169,7 @@ impl Backend for Cpu {
         inputs: &Inputs<'_>,
         times: &mut [Duration],
     ) -> Result<()> {
-        let mut start = Instant::now();
-        self.execute(program, inputs, &mut |step| {
-            times[step] += std::mem::replace(&mut start, Instant::now()).elapsed();
-        });
+        self.execute(program, inputs, &mut host::stopwatch(times));
         Ok(())
     }
 

@@ -42,6 +42,7 @@ struct Shared {
     job: UnsafeCell<Option<Job>>,
     /// For each thread's run of tasks, how many have been claimed.
     claimed: Box<[CachePadded<AtomicUsize>]>,
+    started: AtomicUsize,
     sleepers: AtomicUsize,
     stop: AtomicBool,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
@@ -65,6 +66,7 @@ impl Pool {
             state: CachePadded::default(),
             job: UnsafeCell::new(None),
             claimed: (0..threads).map(|_| CachePadded::default()).collect(),
+            started: AtomicUsize::new(0),
             sleepers: AtomicUsize::new(0),
             stop: AtomicBool::new(false),
             panic: Mutex::new(None),
@@ -78,6 +80,10 @@ impl Pool {
                 Error::new(format!("cannot start {threads} threads: {cause}"))
                     .remedy("ask for fewer with -threads")
             })?);
+        }
+        // A thread takes memory as it starts, which must not come after the plan is in place.
+        while pool.shared.started.load(SeqCst) < pool.workers.len() {
+            thread::yield_now();
         }
         Ok(pool)
     }
@@ -130,6 +136,7 @@ impl Drop for Pool {
 impl Shared {
     fn serve(&self, thread: usize) {
         let _mode = FlushDenormals::new();
+        self.started.fetch_add(1, SeqCst);
         let mut last_job = 0;
         while !self.stop.load(SeqCst) {
             let is_new = |state: u64| state & OPEN != 0 && state / NEXT_JOB != last_job;

@@ -40,7 +40,8 @@ pub fn step<V: Vector>(context: &Context<'_>, update: &Update) {
         param.offset.clamp(part.start, part.end)..param.range().end.clamp(part.start, part.end)
     };
 
-    let diverged = AtomicBool::new(false);
+    let scalars = context.inputs.scalars;
+    let diverged = AtomicBool::new(!scalars.rate.is_finite());
     context.parallel(parts.count(), |part, _| {
         for range in params().map(|param| within(param, part)).filter(|range| !range.is_empty()) {
             // SAFETY: nothing writes the gradients meanwhile.
@@ -50,7 +51,7 @@ pub fn step<V: Vector>(context: &Context<'_>, update: &Update) {
             }
         }
     });
-    let (diverged, scalars) = (diverged.into_inner(), context.inputs.scalars);
+    let diverged = diverged.into_inner();
     let skipped = context.store(Store::Skipped, 0, 1);
     // SAFETY: this is the only task.
     context.parallel(1, |_, _| unsafe { skipped.set(f32::from(diverged)) });

@@ -23,7 +23,7 @@ use super::{
 };
 use crate::error::{Error, Result, Warning};
 use crate::memory::Arena;
-use crate::ops::{Constraints, Inputs, Program};
+use crate::ops::{Constraints, Element, Inputs, Program};
 use cudnn::Cudnn;
 use driver::{Card, Module, Pin};
 use encode::Machine;
@@ -148,6 +148,17 @@ impl Backend for Cuda {
 
     fn prefetch(&mut self, images: &[u8]) -> Result<()> {
         self.enter()?.0.uploader.prefetch(images)
+    }
+
+    fn loss_scale(&mut self) -> Result<Option<[f32; 2]>> {
+        let is_scaled = self.machine().element == Element::F16;
+        let (resident, queue) = self.enter()?;
+        is_scaled.then(|| resident.loss_scale(&queue.lanes.main)).transpose()
+    }
+
+    fn set_loss_scale(&mut self, scale: [f32; 2]) -> Result<()> {
+        let (resident, queue) = self.enter()?;
+        resident.set_loss_scale(scale, &queue.lanes.main)
     }
 
     fn allocate(&mut self, capacity: &Capacity) -> Result<()> {

@@ -119,6 +119,18 @@ impl Resident {
         main.upload(self.address(store, offset, from.len())?, bytemuck::cast_slice(from))
     }
 
+    pub fn loss_scale(&self, main: &Stream) -> Result<[f32; 2]> {
+        let mut words = [0; 2];
+        main.download(self.layout.loss_scale, bytemuck::bytes_of_mut(&mut words))?;
+        let [factor, clean_updates]: [u32; 2] = words;
+        Ok([f32::from_bits(factor), clean_updates as f32])
+    }
+
+    pub fn set_loss_scale(&self, [factor, updates]: [f32; 2], main: &Stream) -> Result<()> {
+        let scale = LossScale { factor, clean_updates: updates as u32 };
+        main.upload(self.layout.loss_scale, bytemuck::bytes_of(&scale))
+    }
+
     fn address(&self, store: Store, offset: usize, floats: usize) -> Result<Address> {
         if offset + floats > self.capacity.floats(store) {
             return Err(Error::new(format!("internal error: a copy reaches past {store:?}")));

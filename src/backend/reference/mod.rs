@@ -10,12 +10,12 @@ mod pooling;
 mod tensor;
 mod update;
 
-use super::host::HostMemory;
+use super::host::{self, HostMemory};
 use super::{Backend, Capacity, Footprint, Needs, Plan, ProgramId, Store};
 use crate::error::{Error, Result};
 use crate::ops::{Constraints, Element, Inputs, Program};
 use machine::Machine;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 #[derive(Debug, Default)]
 pub struct Reference {
@@ -89,10 +89,7 @@ impl Backend for Reference {
         inputs: &Inputs<'_>,
         times: &mut [Duration],
     ) -> Result<()> {
-        let mut start = Instant::now();
-        self.execute(program, inputs, |step| {
-            times[step] += std::mem::replace(&mut start, Instant::now()).elapsed();
-        });
+        self.execute(program, inputs, host::stopwatch(times));
         Ok(())
     }
 

@@ -8,7 +8,7 @@ pub fn step(update: &Update, scalars: &Scalars, stores: &mut Stores) {
     let params = update.tensors.iter().map(|tensor| &tensor.param).chain(&update.rolling);
     let indices = params.flat_map(|param| param.range());
     let gradients = stores.get(Store::Gradients);
-    let finite = indices.clone().all(|i| gradients[i].is_finite());
+    let finite = scalars.rate.is_finite() && indices.clone().all(|i| gradients[i].is_finite());
     if finite {
         update.tensors.iter().for_each(|tensor| step_tensor(update, tensor, scalars, stores));
         let [values, gradients] = stores.split([Store::Parameters, Store::Gradients]);

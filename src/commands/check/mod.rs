@@ -1,9 +1,11 @@
 //! `detector check`: one report of all that is wrong with a project, and of what its labels hold.
 
+mod label_files;
 mod pixels;
 mod statistics;
 
 use crate::error::{Error, Result, Warning};
+use crate::eval::Difficult;
 use crate::format::data::DataFile;
 use crate::format::findings::{Findings, Group, Severity};
 use crate::format::list::ImageList;
@@ -26,13 +28,15 @@ pub fn run(options: &Options) -> Result<()> {
     let mut problems = Problems { warnings: data.warnings.clone(), ..Problems::default() };
     let graph = options.cfg.and_then(|cfg| load_network(cfg, &mut problems));
     let (classes, names) = classes_and_names(&data, graph.as_ref(), &mut problems);
-    problems.take(check_backup(&data.backup));
+    problems.take(data.check_backup().and_then(|()| train::Backup::check(&data.backup)));
+    problems.take(Difficult::read(&data, classes));
 
     let train = problems.take(data.train());
     let valid = data.valid(&mut problems.warnings).ok().filter(|_| data.has_valid());
     let scan = ScanOptions { classes, labels: Labels::Cleaned, threads: options.threads };
     let [train, valid] = [train, valid].map(|list| read_set(&list?, &scan, &mut problems));
     let [train, valid] = [train, valid].map(Option::unwrap_or_default);
+    label_files::inspect([&train, &valid], &mut problems.findings);
     pixels::inspect(&train, &valid, options.threads, &mut problems.findings);
     problems.warnings.extend(train::check_has_boxes(&train));
     problems
@@ -40,7 +44,7 @@ pub fn run(options: &Options) -> Result<()> {
         .extend(graph.as_ref().and_then(|graph| train::check_box_limit(&train, graph)));
 
     statistics::print(&train, &valid, &names, graph.as_ref(), &mut problems.warnings);
-    problems.findings.write_lists();
+    problems.warnings.extend(problems.findings.write_lists());
     problems.print()
 }
 
@@ -62,20 +66,11 @@ fn classes_and_names(
     let stated = in_cfg.or(data.classes);
     let names = match stated {
         Some(classes) => data.names(classes, &mut problems.warnings),
-        None => data.names_path().and_then(|path| names::read(&path)),
+        None => data.names_path().and_then(|path| names::read(&path, &mut problems.warnings)),
     };
     let names = problems.take(names);
     let classes = stated.or(names.as_ref().map(Vec::len)).unwrap_or(limits::CLASSES);
     (classes, names.unwrap_or_default())
-}
-
-/// Whether the folder could be made and written, without making it.
-fn check_backup(backup: &Path) -> Result<()> {
-    let existing = backup.ancestors().find(|folder| folder.exists()).unwrap_or(Path::new("."));
-    tempfile::tempfile_in(existing).map(drop).map_err(|cause| {
-        Error::io("write to the backup folder", backup, &cause)
-            .remedy("set `backup=` to a folder of your own")
-    })
 }
 
 fn read_set(list: &ImageList, options: &ScanOptions, problems: &mut Problems) -> Option<Dataset> {

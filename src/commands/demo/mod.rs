@@ -2,6 +2,7 @@
 
 mod frames;
 mod outlets;
+mod recording;
 
 use super::model;
 use crate::error::Result;

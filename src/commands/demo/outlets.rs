@@ -1,18 +1,18 @@
 //! Everywhere that frames and their detections go, but for the console.
 
 use super::Options;
-use crate::commands::model::create_folder;
+use super::recording::Recording;
 use crate::commands::outputs::spare_inputs;
 use crate::detect::Detections;
 use crate::error::Result;
 use crate::geometry::Size;
-use crate::image::{Picture, VideoSource, VideoWriter, Window, write_jpeg};
-use crate::os::outln;
+use crate::image::{Picture, VideoSource, Window, write_jpeg};
+use crate::os::{self, outln};
 use crate::report::boxes::Boxes;
 use crate::report::http::{JsonStream, MjpegStream, Poster};
 use crate::report::json::{self, RecordFile};
 use std::ops::ControlFlow;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 const FILE_QUALITY: u8 = 95;
@@ -22,7 +22,7 @@ const ESCAPE: u8 = 27;
 pub struct Outlets<'a> {
     options: &'a Options,
     window: Option<Window>,
-    video: Option<VideoWriter>,
+    video: Option<Recording<'a>>,
     records: Option<RecordFile>,
     json_stream: Option<JsonStream>,
     mjpeg_stream: Option<MjpegStream>,
@@ -32,17 +32,20 @@ pub struct Outlets<'a> {
 
 impl<'a> Outlets<'a> {
     pub fn open(options: &'a Options, size: Size, rate: f64) -> Result<Self> {
+        let source = match &options.source {
+            VideoSource::Named(name) => Some(Path::new(name)),
+            VideoSource::Camera(_) => None,
+        };
+        if let Some((prefix, source)) = options.prefix.as_deref().zip(source) {
+            spare_frames(prefix, source)?;
+        }
         if let Some(out) = &options.video {
-            let source = match &options.source {
-                VideoSource::Named(name) => Some(Path::new(name)),
-                VideoSource::Camera(_) => None,
-            };
             let (model, data) = (&options.model, options.data.as_path());
             let inputs = [source, Some(data), Some(model.cfg.as_path()), model.weights.as_deref()];
             spare_inputs(out, inputs.into_iter().flatten())?;
         }
-        let files = [&options.prefix, &options.video, &options.json].into_iter().flatten();
-        files.filter_map(|file| file.parent()).try_for_each(create_folder)?;
+        let mut files = [&options.prefix, &options.video, &options.json].into_iter().flatten();
+        files.try_for_each(|file| os::create_folder_of(file))?;
         let is_shown = !options.dont_show && !options.benchmark && options.prefix.is_none();
         Ok(Self {
             options,
@@ -52,7 +55,7 @@ impl<'a> Outlets<'a> {
             video: options
                 .video
                 .as_deref()
-                .map(|path| VideoWriter::create(path, size, rate))
+                .map(|path| Recording::create(path, size, rate))
                 .transpose()?,
             records: options.json.as_deref().map(RecordFile::create).transpose()?,
             window: is_shown.then(|| Window::open("Demo").ok()).flatten(),
@@ -85,9 +88,7 @@ impl<'a> Outlets<'a> {
     /// Breaks if Esc is pressed in the window.
     pub fn send_frame(&mut self, number: u64, frame: &Picture) -> Result<ControlFlow<()>> {
         if let Some(prefix) = &self.options.prefix {
-            let mut path = prefix.clone().into_os_string();
-            path.push(format!("_{number:08}.jpg"));
-            frame.save(path.as_ref(), FILE_QUALITY)?;
+            frame.save(&frame_path(prefix, number), FILE_QUALITY)?;
         }
         if let Some(stream) = &self.mjpeg_stream {
             let mut jpeg = Vec::new();
@@ -111,11 +112,25 @@ impl<'a> Outlets<'a> {
     }
 
     pub fn close(mut self) -> Result<()> {
-        if self.video.take().is_some() {
+        if let Some(video) = self.video.take() {
+            video.close()?;
             outln!("output_video_writer closed. ");
         }
         self.records.as_mut().map_or(Ok(()), RecordFile::close)
     }
+}
+
+fn frame_path(prefix: &Path, number: u64) -> PathBuf {
+    let mut path = prefix.as_os_str().to_owned();
+    path.push(format!("_{number:08}.jpg"));
+    path.into()
+}
+
+/// Refuses a prefix whose frames are the source, which names them by a pattern or by the first.
+fn spare_frames(prefix: &Path, source: &Path) -> Result<()> {
+    let first = source.to_string_lossy().replace("%08d", "00000001").replace("%8d", "00000001");
+    let number = first.strip_suffix(".jpg").and_then(|stem| stem.rsplit_once('_')?.1.parse().ok());
+    number.map_or(Ok(()), |number| spare_inputs(&frame_path(prefix, number), [Path::new(&first)]))
 }
 
 /// `None` if the frame shows nothing.

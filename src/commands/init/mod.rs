@@ -1,15 +1,20 @@
 //! `detector init`: from a folder of labelled images to a project that is ready to train.
 
 mod backbone;
+mod class_names;
 mod network;
+mod places;
 mod project;
 mod source;
+mod split;
+mod stated;
+mod unused;
 mod yaml;
 
 use crate::error::{Error, Result};
 use crate::eval::anchors::{self, Shape};
 use crate::format::findings::Findings;
-use crate::format::{labels, limits, names};
+use crate::format::{labels, limits};
 use crate::geometry::{Size, Truth};
 use crate::os::outln;
 use crate::report;
@@ -35,17 +40,15 @@ pub fn run(options: &Options) -> Result<()> {
     let template = Network::shipped(options.model)?;
     let project = Project::new(options, &template)?;
     let source = Source::find(options.folder, options.seed)?;
-    let names = options.names.map_or_else(|| source.names(), |path| names::read(path).map(Some))?;
+    let names =
+        options.names.map_or_else(|| source.names(), |path| class_names::read(path).map(Some))?;
     let (training, names) = read_labels(&source, names, options.folder)?;
     let size = options.size;
     let in_pixels =
         |truth: &Truth| [truth.rect.w * size.width as f32, truth.rect.h * size.height as f32];
     let shapes: Vec<Shape> = training.iter().map(in_pixels).collect();
-    let fit = anchors::fit(&shapes, template.anchor_count(), options.seed).ok_or_else(|| {
-        Error::new("no training image has a box").in_file(options.folder).remedy(
-            "put a .txt with a line `class x y w h` for each box beside each image, or under labels/",
-        )
-    })?;
+    let fit = anchors::fit(&shapes, template.anchor_count(), options.seed)
+        .ok_or_else(|| unused::lack_of_boxes(options.folder))?;
     // Darknet's rule of thumb.
     let usual = (2000 * names.len()).max(6000).max(source.train.len()) as u64;
     let max_batches = options.max_batches.unwrap_or(usual);

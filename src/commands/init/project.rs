@@ -33,7 +33,8 @@ impl Project {
             backbone: options.weights.map(|_| folder.join(backbone)),
             folder,
         };
-        if let Some(taken) = project.files().find(|path| path.symlink_metadata().is_ok()) {
+        let is_taken = |path: &&PathBuf| os::watched(path, || path.symlink_metadata()).is_ok();
+        if let Some(taken) = project.files().find(is_taken) {
             let error = Error::new("this file exists, and init overwrites nothing").in_file(taken);
             return Err(error.remedy("move it away, or choose another folder with -out_dir"));
         }
@@ -54,15 +55,13 @@ impl Project {
         network: &Network,
         weights: Option<&Path>,
     ) -> Result<()> {
-        let is_new = !self.folder.exists();
-        fs::create_dir_all(&self.folder).map_err(|cause| {
-            Error::io("create the project's folder", &self.folder, &cause)
-                .remedy("choose another with -out_dir")
-        })?;
+        let is_new = !os::exists(&self.folder);
+        os::create_folder(&self.folder)
+            .map_err(|error| error.remedy("choose another with -out_dir"))?;
         self.write_files(source, names, network, weights).inspect_err(|_| {
-            self.files().for_each(|path| _ = fs::remove_file(path));
+            self.files().for_each(|path| os::discard(path));
             if is_new {
-                _ = fs::remove_dir(&self.folder);
+                _ = os::watched(&self.folder, || fs::remove_dir(&self.folder));
             }
         })
     }

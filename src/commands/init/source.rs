@@ -1,17 +1,22 @@
-//! The images of a folder, divided into training and validation, and the names of their classes.
+//! The images of a folder that can be used, divided into training and validation.
 
+use super::split::Split;
 use super::yaml::Description;
+use super::{class_names, stated, unused};
 use crate::error::{Error, Result};
-use crate::format::{labels, list, names};
+use crate::format::findings::{Findings, Problem};
+use crate::format::labels;
+use crate::image::Header;
+use crate::os;
+use crate::report;
 use crate::rng::{Purpose, Rng};
-use std::collections::BTreeSet;
-use std::fs;
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 /// One image in this many is kept for validation.
 const VALIDATION_SHARE: usize = 5;
-/// What labelling tools call the file of names, besides `*.names`.
-const NAME_FILES: [&str; 4] = ["classes.txt", "labels.txt", "_darknet.labels", "classes.labels"];
+
+static UNREADABLE: Problem = Problem::warning("images that cannot be read are left out", "");
 
 pub struct Source {
     pub train: Vec<PathBuf>,
@@ -19,18 +24,25 @@ pub struct Source {
     /// How the two were divided.
     pub split: &'static str,
     folder: PathBuf,
-    described_names: Option<Vec<String>>,
+    description: Option<Description>,
 }
 
 impl Source {
-    /// A division that the folder states, in its `data.yaml` or by its subfolders, is kept.
+    /// A division that the folder states, in its `data.yaml`, lists or subfolders, is kept.
     pub fn find(folder: &Path, seed: u64) -> Result<Self> {
-        let ([train, valid], split, described_names) = match Description::find(folder)? {
-            Some(found) => (found.images()?, "as the YAML file says", found.names()?),
-            None => (by_subfolder(folder)?, "as the subfolders say", None),
+        let description = Description::find(folder)?;
+        let mut split = match &description {
+            Some(description) => description.split()?,
+            None => Split::stated_in(folder).and_then(|split| {
+                unused::check_inner_descriptions(folder, &split).map(|()| split)
+            })?,
         };
-        let mut source = Self { train, valid, split, folder: folder.to_owned(), described_names };
-        if source.valid.is_empty() || source.valid == source.train {
+        unused::warn_of_labelled_images(folder, &split);
+        drop_unreadable(&mut split, folder)?;
+        review_validation(&mut split, folder);
+        let Split { train, valid, how, .. } = split;
+        let mut source = Self { train, valid, split: how, folder: folder.to_owned(), description };
+        if source.valid.is_empty() {
             source.split_at_random(seed);
         }
         if source.train.is_empty() {
@@ -49,57 +61,51 @@ impl Source {
         self.split = "a random fifth";
     }
 
-    /// From the YAML file, or from a file of names in the folder, beside the images or beside the labels.
+    /// From the YAML file, else from the files of names.
     pub fn names(&self) -> Result<Option<Vec<String>>> {
-        if self.described_names.is_some() {
-            return Ok(self.described_names.clone());
+        if let Some(names) = self.description.as_ref().map_or(Ok(None), Description::names)? {
+            return Ok(Some(names));
         }
-        let (image, label) = (&self.train[0], labels::path_for(&self.train[0]));
-        let folders = BTreeSet::from_iter([Some(&*self.folder), image.parent(), label.parent()]);
-        let holds_names = |path: &PathBuf| {
-            path.extension().is_some_and(|extension| extension == "names")
-                || NAME_FILES.iter().any(|name| path.ends_with(name))
-        };
-        let mut found: Option<(PathBuf, Vec<String>)> = None;
-        for path in folders.into_iter().flatten().flat_map(files_in).filter(holds_names) {
-            let names = names::read(&path)?;
-            if let Some((other, _)) = found.as_ref().filter(|(_, first)| *first != names) {
-                let cause = format!("these class names differ from those in {}", other.display());
-                return Err(Error::new(cause).in_file(&path).remedy("choose with -names FILE"));
-            }
-            found = Some((path, names));
-        }
-        Ok(found.map(|(_, names)| names))
+        // A file that only ends in .data, such as a model's, states nothing.
+        let stated = stated::files(&self.folder, |key| (key == "names").then_some(()));
+        let stated =
+            stated.into_iter().flatten().map(|(_, path)| path).find(|path| os::is_file(path));
+        class_names::find(&self.folder, self.train.iter().chain(&self.valid), stated)
     }
 }
 
-/// The visible entries of a folder, sorted.
-pub fn files_in(folder: &Path) -> BTreeSet<PathBuf> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let visible = entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
-    visible.map(|entry| entry.path()).collect()
+/// A validation set that could not give a mAP is dropped; one that flatters it draws a warning.
+fn review_validation(split: &mut Split, folder: &Path) {
+    if !split.has_validation() {
+        return split.valid.clear();
+    }
+    if !split.valid.iter().any(|image| os::exists(&labels::path_for(image))) {
+        let warning = Error::new("no validation image has a label file, so they are left out");
+        report::warn(&warning.in_file(folder));
+        return split.valid.clear();
+    }
+    let training: HashSet<_> = split.train.iter().collect();
+    let shared = split.valid.iter().filter(|image| training.contains(image)).count();
+    if shared > 0 {
+        let cause = format!("validation images that are trained on too flatter mAP ({shared})");
+        report::warn(&Error::new(cause).in_file(folder).remedy("name each image in one set only"));
+    }
 }
 
-/// Images under `valid` or `val` validate and those under `test` are left alone, if there is a
-/// `train` too. Otherwise all are returned for training.
-fn by_subfolder(folder: &Path) -> Result<[Vec<PathBuf>; 2]> {
-    let mut images = list::images_in(folder)?;
-    images.retain(|image| !is_our_output(image));
-    let under = |names: &[&str]| -> Vec<PathBuf> {
-        let is_under = |image: &&PathBuf| {
-            let mut parts = image.strip_prefix(folder).unwrap_or(image).iter();
-            parts.any(|part| names.iter().any(|name| part.eq_ignore_ascii_case(name)))
-        };
-        images.iter().filter(is_under).cloned().collect()
-    };
-    let (train, valid) = (under(&["train", "training"]), under(&["val", "valid", "validation"]));
-    let is_divided = !train.is_empty() && (!valid.is_empty() || !under(&["test"]).is_empty());
-    Ok(if is_divided { [train, valid] } else { [images, Vec::new()] })
-}
-
-/// A chart or a prediction that an earlier run left among the images.
-fn is_our_output(image: &Path) -> bool {
-    let name = image.file_name().unwrap_or_default().to_string_lossy();
-    let is_chart = name == "chart.png" || name.starts_with("chart_") && name.ends_with(".png");
-    (is_chart || name == "predictions.jpg") && !labels::path_for(image).exists()
+/// Fails if that is most of them, as training would.
+fn drop_unreadable(Split { train, valid, .. }: &mut Split, folder: &Path) -> Result<()> {
+    let (total, mut findings) = (train.len() + valid.len(), Findings::default());
+    for images in [train, valid] {
+        images.retain(|image| {
+            let header = Header::with_length(image);
+            header.map_err(|cause| findings.note(&UNREADABLE, image, None, cause)).is_ok()
+        });
+    }
+    if let Some(bad) = findings.groups().first().filter(|bad| 2 * bad.count > total) {
+        let (count, first) = (bad.count, &bad.first_places()[0]);
+        let cause = format!("{count} of {total} images cannot be read, such as {first}");
+        return Err(Error::new(cause).in_file(folder));
+    }
+    findings.warnings().iter().for_each(report::warn);
+    Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod gallery;
 mod inputs;
+mod records;
 
 use super::model;
 use crate::detect::{Detections, Finder};
@@ -11,7 +12,7 @@ use crate::format::labels;
 use crate::geometry::Truth;
 use crate::graph::Graph;
 use crate::image::{Picture, Window, resize_to_planes};
-use crate::os::{errln, out, outln};
+use crate::os::{self, errln, out, outln};
 use crate::report::bar::Bar;
 use crate::report::boxes::Boxes;
 use crate::report::json::{self, RecordFile};
@@ -25,8 +26,10 @@ use std::time::Instant;
 
 const QUALITY: u8 = 80;
 static UNREADABLE: Problem = Problem::error("images cannot be read", "").listed_in(BAD_IMAGES);
-static KEPT_LABELS: Problem =
-    Problem::warning("label files exist, and are kept", "-overwrite replaces them");
+static KEPT_LABELS: Problem = Problem::warning(
+    "label files exist, and are kept",
+    "pass -overwrite to replace them, or delete them first",
+);
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -39,7 +42,8 @@ pub struct Options {
     pub dont_show: bool,
     pub ext_output: bool,
     pub save_labels: bool,
-    pub overwrite_labels: bool,
+    /// Replace label files, and whatever but an input stands where the JSON goes.
+    pub overwrite: bool,
     pub json: Option<PathBuf>,
     /// Takes a picture for each image, in place of `predictions.jpg`, and `result.json`.
     pub out_folder: Option<PathBuf>,
@@ -55,7 +59,7 @@ impl Options {
             dont_show: false,
             ext_output: false,
             save_labels: false,
-            overwrite_labels: false,
+            overwrite: false,
             json: None,
             out_folder: None,
         }
@@ -65,7 +69,7 @@ impl Options {
 /// An image that cannot be read still gets its line and an empty record, so that wrappers stay in
 /// step. The command fails once the other images are done.
 pub fn run(options: &Options) -> Result<()> {
-    let has_folder = options.inputs.iter().any(|input| input.is_dir());
+    let has_folder = options.inputs.iter().any(|input| os::is_folder(input));
     let out_folder =
         options.out_folder.as_deref().or(has_folder.then_some(Path::new("predictions")));
     let inputs = inputs::expand(&options.inputs, out_folder)?;
@@ -104,10 +108,11 @@ impl<'a> Tester<'a> {
         };
         let images = options.model.batch_for(inputs.len());
         let session = options.model.open(&graph, images)?;
-        let gallery = out_folder.map(|folder| Gallery::create(folder, inputs)).transpose()?;
+        let gallery = out_folder
+            .map(|folder| Gallery::create(folder, inputs, options.overwrite))
+            .transpose()?;
         let json =
             options.json.clone().or_else(|| out_folder.map(|folder| folder.join("result.json")));
-        json.as_deref().and_then(Path::parent).map_or(Ok(()), model::create_folder)?;
         Ok(Self {
             options,
             names,
@@ -115,7 +120,7 @@ impl<'a> Tester<'a> {
             finder: options.model.finder(&graph, options.threshold)?,
             planes: vec![0.0; images * graph.net.input.elements()],
             gallery,
-            records: json.as_deref().map(RecordFile::create).transpose()?,
+            records: json.map(|path| records::create(&path, options, inputs)).transpose()?,
             findings: Findings::default(),
             done: 0,
             graph,
@@ -202,7 +207,7 @@ impl<'a> Tester<'a> {
                 .map(|(input, _)| gallery.place_for(input))
                 .collect::<Result<Vec<_>>>()?;
             let saved = in_parallel(pictures.iter().zip(paths), |((_, picture), path)| {
-                picture.save(&path, QUALITY)
+                picture.save_with_comment(&path, QUALITY, Some(gallery::MARK))
             });
             return saved.into_iter().collect();
         }
@@ -252,7 +257,7 @@ fn save_labels(
     findings: &mut Findings,
 ) -> Result<()> {
     let path = labels::path_for(image);
-    if path == image || (path.exists() && !options.overwrite_labels) {
+    if path == image || (os::exists(&path) && !options.overwrite) {
         findings.note(&KEPT_LABELS, &path, None, "");
         return Ok(());
     }
@@ -260,7 +265,7 @@ fn save_labels(
         let (class, _) = detection.best().filter(|&(_, score)| score > options.threshold)?;
         Some(Truth { rect: detection.rect, class: class as u32 })
     });
-    path.parent().map_or(Ok(()), model::create_folder)?;
+    os::create_folder_of(&path)?;
     labels::write(&path, &truths.collect::<Vec<_>>())
 }
 

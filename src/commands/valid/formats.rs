@@ -1,13 +1,14 @@
 //! The five kinds of result files.
 
 use super::sheets::Sheets;
-use crate::commands::model::create_folder;
 use crate::detect::Detections;
-use crate::error::{Result, Warning};
+use crate::error::{Error, Result, Warning};
 use crate::format::data::DataFile;
 use crate::geometry::{Rect, Size};
+use crate::os::{self, FileLock};
 use crate::report::json::{finite, quoted};
 use crate::report::warn;
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 const KITTI_NAMES: [&str; 3] = ["car", "pedestrian", "cyclist"];
@@ -42,6 +43,8 @@ pub struct Results {
     sheets: Sheets,
     /// What goes before the next object of a JSON array.
     separator: &'static str,
+    /// Dropped last, since unfinished sheets delete files that the next holder would use.
+    _lock: FileLock,
 }
 
 impl Format {
@@ -84,24 +87,36 @@ impl Format {
     }
 }
 
+/// Keeps a second run from mixing its lines into the files that start so.
+fn claim(start: &Path) -> Result<FileLock> {
+    let mut path = start.as_os_str().to_owned();
+    path.push("_valid.lock");
+    let path = PathBuf::from(path);
+    os::create_folder_of(&path)?;
+    FileLock::try_acquire(&path)?.ok_or_else(|| {
+        Error::new(format!("another run is writing {}*", start.display()))
+            .remedy("wait for it, or give this run another name with -out")
+    })
+}
+
 impl Results {
     pub fn create(data: &DataFile, stem: Option<&Path>, names: &[String]) -> Result<Self> {
         let (format, usual_stem) = Format::of(data);
         let start = data.results.join(stem.unwrap_or(usual_stem.as_ref()));
+        let _lock = claim(&start)?;
         let (names, sheets) = (format.names(names), Sheets::default());
-        let mut results = Self { format, start, names, sheets, separator: "" };
+        let mut results = Self { format, start, names, sheets, separator: "", _lock };
         let endings = match format {
-            Format::Voc => {
-                results.names.iter().map(|name| name.replace('/', "_") + ".txt").collect()
-            }
+            Format::Voc => class_files(&results.names),
             Format::Coco | Format::Bdd => vec![".json".to_owned()],
             Format::Imagenet => vec![".txt".to_owned()],
             Format::Kitti => Vec::new(),
         };
-        let example = results.path(if format == Format::Kitti { "/data/_" } else { "_" });
-        example.parent().map_or(Ok(()), create_folder)?;
+        if format == Format::Kitti {
+            os::create_folder(&results.path("/data"))?;
+        }
         for ending in endings {
-            results.sheets.create(results.path(&ending))?;
+            results.sheets.create(&results.path(&ending))?;
         }
         results.frame_array("[\n")?;
         Ok(results)
@@ -112,8 +127,8 @@ impl Results {
         let name = image.path.file_name().unwrap_or_default().to_string_lossy();
         let id = name.split('.').next().unwrap_or_default();
         if self.format == Format::Kitti {
-            std::mem::take(&mut self.sheets).flush()?;
-            self.sheets.create(self.path(&format!("/data/{id}.txt")))?;
+            std::mem::take(&mut self.sheets).publish()?;
+            self.sheets.create(&self.path(&format!("/data/{id}.txt")))?;
         }
         for detection in detections.iter() {
             for (class, score) in detection.classes() {
@@ -127,7 +142,7 @@ impl Results {
 
     pub fn finish(mut self) -> Result<()> {
         self.frame_array("\n]\n")?;
-        self.sheets.flush()
+        self.sheets.publish()
     }
 
     fn line(
@@ -188,6 +203,19 @@ impl Results {
     }
 }
 
+/// Classes that share a name, as ImageNet's two cranes do, are told apart by their numbers.
+fn class_files(names: &[String]) -> Vec<String> {
+    let mut taken = HashSet::new();
+    let file = |(class, name): (usize, &String)| {
+        let mut stem = name.replace('/', "_");
+        while !taken.insert(stem.clone()) {
+            stem = format!("{stem}_{class}");
+        }
+        stem + ".txt"
+    };
+    names.iter().enumerate().map(file).collect()
+}
+
 fn edges(centre: f32, extent: f32, origin: f32, length: usize) -> [f32; 2] {
     let [low, high] =
         [centre - extent / 2.0, centre + extent / 2.0].map(|edge| finite(edge + origin));
@@ -207,6 +235,12 @@ fn coco_category(class: usize) -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn no_two_classes_share_a_file() {
+        let names = ["a/b", "crane", "a_b", "crane"].map(String::from);
+        assert_eq!(class_files(&names), ["a_b.txt", "crane.txt", "a_b_2.txt", "crane_3.txt"]);
+    }
 
     #[test]
     fn coco_numbers_images_and_categories() {

@@ -22,6 +22,7 @@ const NMS: f32 = 0.6;
 /// `stem` replaces the usual beginning of the files' names.
 pub fn run(data: &Path, model: &model::Options, stem: Option<&Path>) -> Result<()> {
     let data = model::read_data(data)?;
+    data.check_results()?;
     let graph = model.read_graph_for_images()?;
     let names = model::class_names(&data, &graph)?;
     let dataset = images::open_valid(&data, names.len(), Labels::Ignored, true)?;
@@ -38,6 +39,7 @@ pub fn run(data: &Path, model: &model::Options, stem: Option<&Path>) -> Result<(
         &dataset,
         finder.fit,
         &bar,
+        &|| false,
         |Predicted { session, slot, image }| {
             if !bar.is_shown() && image.is_multiple_of(4) {
                 errln!("{}", image + 4);

@@ -1,23 +1,21 @@
 //! Text files that grow side by side. None stays open, since there may be thousands.
 
-use crate::error::{Error, Result};
-use std::fs::File;
-use std::io::Write;
-use std::path::PathBuf;
+use crate::error::Result;
+use crate::os::Draft;
+use std::path::Path;
 
 const BUFFERED_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
 pub struct Sheets {
-    sheets: Vec<(PathBuf, String)>,
+    sheets: Vec<(Draft, String)>,
     buffered: usize,
 }
 
 impl Sheets {
-    /// Empties the file at once. Sheets are numbered from 0 as they are created.
-    pub fn create(&mut self, path: PathBuf) -> Result<()> {
-        File::create(&path).map_err(|cause| Error::io("create the file", &path, &cause))?;
-        self.sheets.push((path, String::new()));
+    /// Sheets are numbered from 0 as they are created.
+    pub fn create(&mut self, path: &Path) -> Result<()> {
+        self.sheets.push((Draft::begin(path)?, String::new()));
         Ok(())
     }
 
@@ -27,13 +25,15 @@ impl Sheets {
         if self.buffered > BUFFERED_BYTES { self.flush() } else { Ok(()) }
     }
 
-    pub fn flush(&mut self) -> Result<()> {
+    /// Until all are whole, the earlier files of these names stay.
+    pub fn publish(mut self) -> Result<()> {
+        self.flush()?;
+        self.sheets.into_iter().try_for_each(|(draft, _)| draft.publish())
+    }
+
+    fn flush(&mut self) -> Result<()> {
         self.buffered = 0;
-        for (path, text) in self.sheets.iter_mut().filter(|(_, text)| !text.is_empty()) {
-            let (text, file) = (std::mem::take(text), File::options().append(true).open(&path));
-            let written = file.and_then(|mut file| file.write_all(text.as_bytes()));
-            written.map_err(|cause| Error::io("write the file", path, &cause))?;
-        }
-        Ok(())
+        let mut filled = self.sheets.iter_mut().filter(|(_, text)| !text.is_empty());
+        filled.try_for_each(|(draft, text)| draft.append(std::mem::take(text).as_bytes()))
     }
 }

@@ -1,5 +1,6 @@
 //! Where an image's labels lie.
 
+use crate::os::exists;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
@@ -10,16 +11,23 @@ const COCO_SETS: [&str; 4] = ["train2017", "val2017", "train2014", "val2014"];
 /// last `images` or `JPEGImages` folder. If none does, Darknet's place.
 pub fn path_for(image: &Path) -> PathBuf {
     let usual = darknet_place(image);
-    if usual.exists() {
+    if exists(&usual) {
         return usual;
     }
+    other_files(image, &usual).next().unwrap_or(usual)
+}
+
+/// The label files of `image` that exist, apart from `known`.
+pub fn other_files(image: &Path, known: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     // The folder to be replaced may lie above the working folder.
-    let mirrored = mirror(image).or_else(|| mirror(&std::path::absolute(image).ok()?));
-    let places = [Some(image), mirrored.as_deref()];
-    let candidates = ["txt", "TXT"].into_iter().flat_map(|extension| {
-        places.iter().flatten().map(move |place| place.with_extension(extension))
-    });
-    candidates.filter(|path| *path != usual).find(|path| path.exists()).unwrap_or(usual)
+    let mirrored =
+        |name| mirror(image, name).or_else(|| mirror(&std::path::absolute(image).ok()?, name));
+    let mut places = vec![image.to_owned()];
+    places.extend(["labels", "Labels", "LABELS"].into_iter().filter_map(mirrored));
+    let spelt = |extension| places.iter().map(move |place| place.with_extension(extension));
+    let candidates: Vec<_> =
+        ["txt", "TXT"].into_iter().flat_map(spelt).filter(|path| path != known).collect();
+    candidates.into_iter().filter(|path| exists(path))
 }
 
 fn darknet_place(image: &Path) -> PathBuf {
@@ -30,20 +38,20 @@ fn darknet_place(image: &Path) -> PathBuf {
     };
     // Darknet's patterns begin with a slash, so they never match the first folder.
     match parts.windows(2).skip(1).position(is_mapped) {
-        Some(index) => with_labels_at(parts, index + 1).with_extension("txt"),
+        Some(index) => renamed(parts, index + 1, "labels").with_extension("txt"),
         None => image.with_extension("txt"),
     }
 }
 
-fn mirror(image: &Path) -> Option<PathBuf> {
+fn mirror(image: &Path, labels: &str) -> Option<PathBuf> {
     let parts: Vec<_> = image.iter().collect();
     let holds_images = |part: &&OsStr| part.eq_ignore_ascii_case("images") || *part == "JPEGImages";
     let index = parts.split_last()?.1.iter().rposition(holds_images)?;
-    Some(with_labels_at(parts, index))
+    Some(renamed(parts, index, labels))
 }
 
-fn with_labels_at(mut parts: Vec<&OsStr>, index: usize) -> PathBuf {
-    parts[index] = OsStr::new("labels");
+fn renamed<'a>(mut parts: Vec<&'a OsStr>, index: usize, name: &'a str) -> PathBuf {
+    parts[index] = OsStr::new(name);
     parts.into_iter().collect()
 }
 
@@ -71,6 +79,7 @@ mod tests {
             ("images/set/images/train/a.jpg", "images/set/labels/train/a.txt"),
             ("JPEGImages/a.jpg", "JPEGImages/a.txt"),
             ("A.JPG", "A.TXT"),
+            ("Images/a.jpg", "Labels/a.txt"),
         ] {
             let folder = tempfile::tempdir().unwrap();
             let label = folder.path().join(label);

@@ -6,21 +6,22 @@ mod row;
 #[cfg(test)]
 mod tests;
 
-pub use location::path_for;
+pub use location::{other_files, path_for};
 
 use super::findings::{Findings, Problem};
 use super::text::{self, Kind, Line, quote};
 use super::{limits, number};
 use crate::error::Result;
 use crate::geometry::{Rect, Truth};
+use crate::os;
 use problems::*;
-use row::Row;
+use row::{Columns, Row};
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::path::Path;
 
-const KIND: Kind = Kind { what: "the labels", limit: limits::LABEL_BYTES };
+const KIND: Kind = Kind { what: "the label file", limit: limits::LABEL_BYTES };
 /// A coordinate above this is no overhanging fraction.
 const LARGEST_FRACTION: f64 = 2.0;
 /// An overhang below this comes from rounding, and is clipped without a word.
@@ -38,8 +39,8 @@ pub struct Rules {
 /// Appends the file's boxes to `truths`, and says whether the file exists. All that is wrong with
 /// it, fatal or not, goes to `findings`.
 pub fn read(path: &Path, rules: Rules, truths: &mut Vec<Truth>, findings: &mut Findings) -> bool {
-    match File::open(path) {
-        Ok(file) => parse(path, file, rules, truths, findings),
+    match os::watched(path, || File::open(path)) {
+        Ok(file) => parse(path, os::Watched(path, file), rules, truths, findings),
         Err(cause) if cause.kind() == ErrorKind::NotFound => {
             findings.note(&MISSING, path, None, "");
             return false;
@@ -57,9 +58,21 @@ pub fn parse(
     truths: &mut Vec<Truth>,
     findings: &mut Findings,
 ) {
-    let mut parser =
-        Parser { path, rules, findings, line: 0, rows: 0, title: None, boxes: Vec::new() };
+    let mut parser = Parser {
+        path,
+        rules,
+        findings,
+        line: 0,
+        rows: 0,
+        title: None,
+        columns: None,
+        boxes: Vec::new(),
+        has_polygons: false,
+        undecided: Vec::new(),
+        undecided_boxes: 0,
+    };
     let read = text::lines_of(source, path, KIND, |line| parser.take(line));
+    parser.decide();
     let Parser { rows, title, mut boxes, .. } = parser;
     if let Err(error) = read {
         let message = error.to_string();
@@ -94,8 +107,15 @@ struct Parser<'a> {
     rows: usize,
     /// The first line of mere words, which is harmless only if such rows follow.
     title: Option<(usize, String)>,
+    /// What the latest header said, if its order is not the usual one.
+    columns: Option<Columns>,
     /// Each with its line.
     boxes: Vec<(Truth, usize)>,
+    has_polygons: bool,
+    /// Lines that are boxes or a polygon, which only the rest of the file can tell.
+    undecided: Vec<(usize, String)>,
+    /// The most boxes that they can give.
+    undecided_boxes: usize,
 }
 
 impl Parser<'_> {
@@ -109,25 +129,57 @@ impl Parser<'_> {
                 self.title.get_or_insert_with(|| (line.number, quote(&text)));
                 return Ok(());
             }
-            Row::Header => {}
-            Row::Boxes => cells.chunks(5).for_each(|cells| self.add(cells, &text)),
+            Row::Header => self.columns = None,
+            Row::Reordering(columns) => self.columns = Some(columns),
+            _ if let Some(columns) = self.columns => match columns.pick(&cells) {
+                Some(picked) => self.add(&picked, &text),
+                None => self.note(&MALFORMED, quote(&text)),
+            },
+            Row::Box => self.add(&cells, &text),
+            Row::Boxes => self.add_boxes(&SEVERAL_BOXES, &cells, &text),
+            Row::BoxesOrPolygon => {
+                self.undecided_boxes += cells.len() / 5;
+                self.undecided.push((line.number, text.to_string()));
+            }
             Row::BoxAndMore => {
                 self.note(&EXTRA_COLUMN, "");
                 self.add(&cells[..5], &text);
             }
-            Row::Polygon => {
-                self.note(&POLYGON, "");
-                self.add(&cells, &text);
-            }
+            Row::Polygon => self.add_polygon(&cells, &text),
+            Row::FarPoints => self.note(&FAR_POINTS, quote(&text)),
             Row::OtherColumns => self.note(&OTHER_COLUMNS, quote(&text)),
             Row::Title | Row::Malformed => self.note(&MALFORMED, quote(&text)),
         }
         self.rows += 1;
         limits::check(
-            self.rows.max(self.boxes.len()),
+            self.rows.max(self.boxes.len() + self.undecided_boxes),
             limits::BOXES_PER_IMAGE,
             "boxes in one image",
         )
+    }
+
+    fn decide(&mut self) {
+        for (line, text) in std::mem::take(&mut self.undecided) {
+            self.line = line;
+            let cells = row::cells(&text);
+            if self.has_polygons {
+                self.add_polygon(&cells, &text);
+            } else {
+                self.add_boxes(&BOXES_OR_POLYGON, &cells, &text);
+            }
+        }
+        self.boxes.sort_by_key(|&(_, line)| line);
+    }
+
+    fn add_boxes(&mut self, warning: &'static Problem, cells: &[&str], text: &str) {
+        self.note(warning, "");
+        cells.chunks(5).for_each(|cells| self.add(cells, text));
+    }
+
+    fn add_polygon(&mut self, cells: &[&str], text: &str) {
+        self.has_polygons = true;
+        self.note(&POLYGON, "");
+        self.add(cells, text);
     }
 
     fn add(&mut self, cells: &[&str], text: &str) {

@@ -16,6 +16,10 @@ pub static PIXELS: Problem = Problem::error(
     "boxes are in pixels, not in fractions of the image",
     "divide x and w by the image's width, y and h by its height, with x and y at the box's centre",
 );
+pub static FAR_POINTS: Problem = Problem::error(
+    "label lines are too long for a box, and reach too far outside the image for a polygon",
+    "delete track ids or keypoints after `class x y w h`; give a polygon in fractions, not pixels",
+);
 pub static CLASS_NAME: Problem = Problem::error(
     "boxes have a class name in place of its number",
     "write the name's line in the names file, counting from 0",
@@ -31,7 +35,16 @@ pub static MISSING: Problem = Problem::warning(
 );
 pub static EXTRA_COLUMN: Problem =
     Problem::warning("label lines have a sixth column, which is ignored", "");
-pub static POLYGON: Problem = Problem::warning("polygons are read as their bounding boxes", "");
+pub static POLYGON: Problem = Problem::warning(
+    "polygons are read as their bounding boxes",
+    "if these are boxes with a confidence and a track id, or with keypoints, delete those values",
+);
+pub static SEVERAL_BOXES: Problem =
+    Problem::warning("label lines are read as several boxes each", "write one box a line");
+pub static BOXES_OR_POLYGON: Problem = Problem::warning(
+    "label lines that could be a polygon are read as several boxes, as in Darknet",
+    "in a polygon write 0.0 and 1.0 for the coordinates 0 and 1; else write one box a line",
+);
 pub static CLIPPED: Problem =
     Problem::warning("boxes that reach outside the image are clipped", "");
 pub static DUPLICATE: Problem =

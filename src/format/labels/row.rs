@@ -2,21 +2,74 @@
 
 use crate::format::number;
 use crate::format::text::is_space;
+use std::ops::RangeInclusive;
+
+/// A polygon may overhang the image by half its size.
+const POLYGON_REACH: RangeInclusive<f64> = -0.5..=1.5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Row {
     Blank,
     /// Words that do not name five columns.
     Title,
+    /// Of `class x y w h`, and perhaps more after them.
     Header,
-    /// Five values, or several such groups: line breaks mean nothing to Darknet.
+    /// A header with those five in other places.
+    Reordering(Columns),
+    Box,
+    /// Groups of five values: line breaks mean nothing to Darknet.
     Boxes,
+    /// Such groups, if each `0` or `1` that starts one is not a point's place on the image's edge.
+    BoxesOrPolygon,
     /// A box, then a confidence, a track id or a name.
     BoxAndMore,
     Polygon,
+    /// As many values as a polygon has, but some lie far outside the image.
+    FarPoints,
     /// It would read as a box, and the wrong one.
     OtherColumns,
     Malformed,
+}
+
+/// Where a table has the class, x, y, w and h.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Columns {
+    places: [usize; 5],
+    count: usize,
+}
+
+/// Without spaces, hyphens and underscores.
+const COLUMN_NAMES: [&[&str]; 5] = [
+    &["class", "classid", "classindex", "cls", "label", "labelid", "category", "categoryid"],
+    &["x", "cx", "xc", "xcenter", "xcentre", "centerx", "centrex"],
+    &["y", "cy", "yc", "ycenter", "ycentre", "centery", "centrey"],
+    &["w", "width"],
+    &["h", "height"],
+];
+
+/// Parts of a column's name that say nothing of which it is.
+const FILLERS: [&str; 5] = ["bbox", "box", "normalized", "normalised", "norm"];
+
+const EDGES: [&str; 11] =
+    ["xmin", "xmax", "minx", "maxx", "left", "right", "tlx", "xtl", "brx", "xbr", "topleftx"];
+/// With `x3`, they are the points of a polygon.
+const CORNERS: [&str; 3] = ["x0", "x1", "x2"];
+
+impl Columns {
+    /// If each of the five is named exactly once.
+    fn named(words: &[String]) -> Option<Self> {
+        let mut places = [0; 5];
+        for (place, names) in places.iter_mut().zip(COLUMN_NAMES) {
+            let mut found = (0..words.len()).filter(|&at| names.contains(&words[at].as_str()));
+            *place = found.next().filter(|_| found.next().is_none())?;
+        }
+        Some(Self { places, count: words.len() })
+    }
+
+    /// `None` if the row has other columns than its header.
+    pub fn pick<'a>(self, cells: &[&'a str]) -> Option<[&'a str; 5]> {
+        (cells.len() == self.count).then(|| self.places.map(|place| cells[place]))
+    }
 }
 
 /// Splits at spaces, semicolons, and the commas that are not decimal marks. A value that is missing
@@ -64,33 +117,48 @@ pub fn classify(cells: &[&str]) -> Row {
         0 => Row::Blank,
         _ if !cells.iter().any(is_numeric) => classify_words(cells),
         _ if cells.contains(&"") => Row::Malformed,
-        5 => Row::Boxes,
+        5 => Row::Box,
         // As in `class id x y w h` of tracking sets, and in tables saved with their row numbers.
         6 if is_whole(cells[1]) && is_numeric(&cells[5]) && !is_whole(cells[5]) => {
             Row::OtherColumns
         }
         6 => Row::BoxAndMore,
-        count
-            if count % 5 == 0
-                && cells.chunks(5).all(|group| is_whole(group[0]) && !is_whole(group[1])) =>
-        {
-            Row::Boxes
+        count => {
+            let is_boxes = count % 5 == 0
+                && cells.chunks(5).all(|group| is_whole(group[0]) && !is_whole(group[1]));
+            let is_paired = count >= 7 && count % 2 == 1;
+            let lies_far_out =
+                |cell: &&str| number::exact(cell).is_some_and(|at| !POLYGON_REACH.contains(&at));
+            match (is_boxes, is_paired, cells[1..].iter().any(lies_far_out)) {
+                (true, true, false) => Row::BoxesOrPolygon,
+                (true, ..) => Row::Boxes,
+                (false, true, false) => Row::Polygon,
+                (false, true, true) => Row::FarPoints,
+                (false, false, _) => Row::Malformed,
+            }
         }
-        count if count >= 7 && count % 2 == 1 => Row::Polygon,
-        _ => Row::Malformed,
     }
 }
 
 fn classify_words(cells: &[&str]) -> Row {
-    let plain = |cell: &&str| cell.to_lowercase().replace(['_', '-', ' '], "");
+    let plain = |cell: &&str| {
+        let joined = cell.to_lowercase().replace(['_', '-', ' '], "");
+        FILLERS.iter().fold(joined, |word, filler| word.replace(filler, ""))
+    };
     let words: Vec<_> = cells.iter().map(plain).collect();
     let has = |names: &[&str]| words.iter().any(|word| names.contains(&word.as_str()));
     if words.len() < 5 {
         Row::Title
-    } else if has(&["xmin", "xmax", "left", "right"]) || has(&["x2"]) && !has(&["x3"]) {
+    } else if has(&EDGES) || has(&CORNERS) && !has(&["x3"]) {
         Row::OtherColumns
+    } else if let Some(columns) = Columns::named(&words).filter(|at| at.places != [0, 1, 2, 3, 4]) {
+        Row::Reordering(columns)
     } else if words[1].contains('x') && words[2].contains('y') {
-        Row::Header
+        let third = words[3].as_str();
+        let is_height = third.contains("height")
+            || third.starts_with('h')
+            || third.ends_with('h') && !third.ends_with("th");
+        if is_height { Row::OtherColumns } else { Row::Header }
     } else if has(&["x", "xcenter", "cx"]) {
         Row::OtherColumns
     } else {

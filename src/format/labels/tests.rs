@@ -25,6 +25,8 @@ fn spellings_and_separators_give_the_same_box() {
         "1 , 0.5 , 0.25 , 0.125 , 0.001",
         "1 0.5,0.25,0.125,0.001",
         "class id,x center,y center,width,height\n1,0.5,0.25,0.125,0.001",
+        "h w y x class\n0.001 0.125 0.25 0.5 1",
+        "image;X Center;Y Center;Width;Height;Label\na.jpg;0,5;0,25;0,125;0,001;1",
         "1;0.5;0.25;0.125;0.001;",
         "1; 0,5; 0,25; 0,125; 0,001",
         "1 0,5 0,25 0,125 0,001",
@@ -45,14 +47,31 @@ fn extra_values_are_understood() {
     }
     let triangle = read_text("1 0.4375 0.2495 0.5625 0.25 0.5 0.2505", true);
     assert_eq!(triangle, (vec![FIRST], vec![&POLYGON]));
-    let on_one_line = read_text(&"1 0.5 0.25 0.125 0.001 ".repeat(3), true);
-    assert_eq!(on_one_line, (vec![FIRST; 3], vec![&DUPLICATE]));
+    let on_one_line = read_text(&"1 0.5 0.25 0.125 0.001 ".repeat(2), true);
+    assert_eq!(on_one_line, (vec![FIRST; 2], vec![&DUPLICATE, &SEVERAL_BOXES]));
+}
+
+#[test]
+fn the_rest_of_the_file_tells_boxes_from_a_polygon() {
+    let both = "0 0.8 0.7 0.9 0.7 1 0.8 0.95 0.9 0.9 1 0.85 0.95 0.8 0.9\n";
+    let (truths, problems) = read_text(both, false);
+    assert_eq!((truths.len(), problems), (3, vec![&BOXES_OR_POLYGON]));
+    let (truths, problems) = read_text(&both.replacen(" 1 ", " 2 ", 1), false);
+    assert_eq!((truths.len(), problems), (3, vec![&SEVERAL_BOXES]));
+
+    let polygons = format!("{both}1 0.1 0.1 0.3 0.1 0.2 0.3");
+    let (truths, problems) = read_text(&polygons, true);
+    assert_eq!((truths.len(), &problems), (2, &vec![&POLYGON]));
+    assert_eq!((truths, problems), read_text(&polygons.replace(" 1 ", " 1.0 "), true));
 }
 
 #[test]
 fn what_cannot_be_trusted_is_an_error() {
     for (text, problem) in [
         ("1 320 240 50 60", &PIXELS),
+        ("1 0.5 0.5 0.1 0.1 0.93 2", &FAR_POINTS),
+        ("1 0.5 0.5 0.1 0.1 0.93 -1", &FAR_POINTS),
+        ("1 10 10 30 10 20 30", &FAR_POINTS),
         ("cat 0.5 0.5 0.1 0.1", &CLASS_NAME),
         ("3 0.5 0.5 0.1 0.1", &CLASS_RANGE),
         ("-1 0.5 0.5 0.1 0.1", &CLASS_RANGE),
@@ -61,7 +80,8 @@ fn what_cannot_be_trusted_is_an_error() {
         ("0 1 0.5 0.5 0.1 0.1", &OTHER_COLUMNS),
         ("class xmin ymin xmax ymax", &OTHER_COLUMNS),
         ("class id,x min,y min,x max,y max", &OTHER_COLUMNS),
-        ("class y x h w", &OTHER_COLUMNS),
+        ("class y x h size", &OTHER_COLUMNS),
+        ("class y x h w\n1 0.5 0.5 0.1 0.1 0.9", &MALFORMED),
         ("1 0.5 0.5 0.1", &MALFORMED),
         ("1 0,1 0,1 0,1", &MALFORMED),
         ("1,0.5,,0.5,0.1,0.1", &MALFORMED),

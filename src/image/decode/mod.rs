@@ -1,12 +1,14 @@
 //! Decoding into the caller's memory.
 //!
-//! Where OpenCV is built in, it decodes whole images. Training reads JPEG through zune-jpeg in
-//! every build, which is faster and can stop at the last row that a sample needs.
+//! Where OpenCV is built in, it decodes whole images other than PNG. Training reads JPEG through
+//! zune-jpeg in every build, which is faster and can stop at the last row that a sample needs.
 
 pub(super) mod jpeg;
 #[cfg(feature = "opencv")]
 pub(super) mod opencv;
 pub(super) mod other;
+#[cfg(feature = "opencv")]
+mod stated_size;
 
 use super::header::Format;
 use super::{Header, Pixels};
@@ -71,6 +73,10 @@ impl Request {
         match header.format {
             Format::Jpeg(coding) => coding.unusual || self.training.is_none() && !coding.truncated,
             Format::Foreign => true,
+            // libpng prints its warnings about harmless metadata at every decode.
+            Format::Png => false,
+            // OpenCV cannot narrow floats to bytes.
+            Format::Tiff if header.pixel_bytes > 8 => false,
             // OpenCV turns a TIFF even when told not to, and keeps alpha only at the file's depth.
             Format::Tiff if header.orientation != super::Orientation::UPRIGHT => false,
             _ => self.channels < 4,

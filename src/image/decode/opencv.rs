@@ -1,8 +1,9 @@
 //! Decoding through OpenCV. A `Mat` here is only a header over the caller's memory.
 
 use super::other::Source;
-use super::undecodable;
+use super::{stated_size, undecodable};
 use crate::error::Result;
+use crate::format::limits::IMAGE_PIXELS;
 use crate::geometry::Size;
 use crate::image::header::Format;
 use crate::image::{Header, Orientation};
@@ -10,7 +11,8 @@ use opencv::core::{CV_8UC1, CV_8UC3, Mat, MatTraitConst};
 use opencv::imgcodecs::{self, IMREAD_COLOR, IMREAD_GRAYSCALE, IMREAD_IGNORE_ORIENTATION};
 use std::io::Read;
 
-/// OpenCV cannot read a header alone, so a file that only it knows is decoded to learn its size.
+/// OpenCV cannot read a header alone, so a file that only it knows is decoded to learn its size,
+/// unless it states one that the caller will refuse.
 pub fn probe(source: &mut dyn Source) -> Option<Header> {
     const LONGEST: u64 = 1 << 30;
     const SIGNATURES: [&[u8]; 11] = [
@@ -30,18 +32,24 @@ pub fn probe(source: &mut dyn Source) -> Option<Header> {
     source.rewind().ok()?;
     let start = source.fill_buf().ok()?;
     SIGNATURES.iter().find(|signature| start.starts_with(signature))?;
+    let header = |[width, height]: [u32; 2]| Header {
+        width,
+        height,
+        format: Format::Foreign,
+        pixel_bytes: 3,
+        orientation: Orientation::UPRIGHT,
+    };
+    let stated = stated_size::read(source).map(header);
+    if stated.is_some_and(|header| header.stored_size().area() > IMAGE_PIXELS) {
+        return stated;
+    }
+    source.rewind().ok()?;
     let mut bytes = Vec::new();
     source.take(LONGEST).read_to_end(&mut bytes).ok()?;
     let flags = IMREAD_GRAYSCALE | IMREAD_IGNORE_ORIENTATION;
     let image =
         imgcodecs::imdecode(&bytes.as_slice(), flags).ok().filter(|image| !image.empty())?;
-    Some(Header {
-        width: image.cols() as u32,
-        height: image.rows() as u32,
-        format: Format::Foreign,
-        pixel_bytes: 3,
-        orientation: Orientation::UPRIGHT,
-    })
+    Some(header([image.cols() as u32, image.rows() as u32]))
 }
 
 pub fn scratch_bytes(header: &Header) -> usize {

@@ -6,12 +6,16 @@ use crate::format::impostor;
 use crate::format::limits::IMAGE_PIXELS;
 use crate::image::header::{Format, unreadable};
 use crate::image::{Header, Orientation};
-use ::image::{ImageDecoder, ImageFormat, ImageReader, Limits};
+use ::image::{ImageDecoder, ImageError, ImageFormat, ImageReader, Limits};
 use std::io::{BufRead, Cursor, Seek};
 
 /// Lets one copy of the decoders serve files and bytes alike.
 pub trait Source: BufRead + Seek {}
 impl<T: BufRead + Seek> Source for T {}
+
+const AS_INTEGERS: &str = "convert it to a grey or RGB PNG, scaled to 8- or 16-bit whole numbers";
+/// White is 1. A file with values far above it has some other scale.
+const BRIGHTEST_FLOAT: f32 = 2.0;
 
 const FORMATS: [(ImageFormat, Format); 5] = [
     (ImageFormat::Png, Format::Png),
@@ -32,7 +36,11 @@ fn open(source: &mut dyn Source) -> Result<Option<(impl ImageDecoder, Format)>> 
     limits.max_alloc =
         Some(if format == Format::Png { 64 << 20 } else { 16 * IMAGE_PIXELS as u64 });
     reader.limits(limits);
-    Ok(Some((reader.into_decoder().map_err(undecodable)?, format)))
+    let decoder = reader.into_decoder().map_err(|cause| match cause {
+        ImageError::Unsupported(_) => undecodable(cause).remedy(AS_INTEGERS),
+        _ => undecodable(cause),
+    })?;
+    Ok(Some((decoder, format)))
 }
 
 pub fn probe(source: &mut dyn Source) -> Result<Header> {
@@ -86,10 +94,17 @@ pub fn decode(bytes: &[u8], header: &Header, buffer: &mut [u8]) -> Result<usize>
     decoder.read_image(&mut buffer[..length]).map_err(undecodable)?;
     match usize::from(header.pixel_bytes) / channels {
         2 => narrow(&mut buffer[..length], |wide| (u16::from_ne_bytes(wide) >> 8) as u8),
+        4 if has_other_scale(&buffer[..length]) => {
+            return Err(undecodable("its floats are not from 0 to 1").remedy(AS_INTEGERS));
+        }
         4 => narrow(&mut buffer[..length], |float| (f32::from_ne_bytes(float) * 255.0 + 0.5) as u8),
         _ => {}
     }
     Ok(channels)
+}
+
+fn has_other_scale(floats: &[u8]) -> bool {
+    floats.as_chunks().0.iter().any(|&float| f32::from_ne_bytes(float) > BRIGHTEST_FLOAT)
 }
 
 fn narrow<const WIDTH: usize>(buffer: &mut [u8], to_byte: impl Fn([u8; WIDTH]) -> u8) {

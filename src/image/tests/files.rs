@@ -123,6 +123,22 @@ fn sixteen_bits_become_eight() {
 }
 
 #[test]
+fn floats_from_0_to_1_are_read_and_others_get_a_remedy() {
+    let picture = speckled(SIZE, 3, 2);
+    let file = |white: f32| {
+        let floats: Vec<_> = picture.data().iter().map(|&v| f32::from(v) / 255.0 * white).collect();
+        encoded(bytemuck::cast_slice(&floats), ExtendedColorType::Rgb32F, ImageFormat::Tiff)
+    };
+    assert_eq!(decoded(&file(1.0), 3), picture);
+    assert!(refusal(&file(255.0)).contains("16-bit whole numbers"));
+    // One grey pixel of 32 bits in the float format.
+    let tags = [(256, 1), (257, 1), (258, 32), (262, 1), (273, 8), (279, 4), (339, 3)];
+    let entries = tags.map(|(tag, value): (u32, u32)| [3 << 16 | tag, 1, value]);
+    let grey = [b"II*\0\x0c\0\0\0\0\0\0\0\x07\0", bytemuck::cast_slice::<_, u8>(&entries), &[0; 4]];
+    assert!(refusal(&grey.concat()).contains("16-bit whole numbers"));
+}
+
+#[test]
 fn cmyk_and_progressive_jpeg_have_their_colours() {
     // Adobe stores inks inverted: no cyan, half magenta, full yellow, and a fifth of black.
     let cmyk = flat_jpeg(&[255, 127, 1, 204], false, &segment(0xee, b"Adobe\0\x64\0\0\0\0\0"));

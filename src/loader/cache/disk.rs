@@ -48,17 +48,16 @@ impl DiskCache {
     pub fn new(parent: &Path) -> Result<Self, Error> {
         // A folder of its own, since it is marked as disposable.
         let folder = &parent.join("image-cache");
-        fs::create_dir_all(folder)
-            .map_err(|cause| Error::io("make the cache folder", folder, &cause))?;
+        os::create_folder(folder)?;
         // The convention by which backup tools know to skip a folder.
-        let _ =
-            fs::write(folder.join("CACHEDIR.TAG"), "Signature: 8a477f597d28d172789f06886806bc55\n");
+        let tag = folder.join("CACHEDIR.TAG");
+        _ = os::watched(&tag, || fs::write(&tag, "Signature: 8a477f597d28d172789f06886806bc55\n"));
         Ok(Self { folder: folder.to_owned(), growing: AtomicBool::new(true) })
     }
 
     /// Where the pixels of `image`, as it is now, belong. Nothing if it is gone.
     pub fn copy_of(&self, image: &Path, size: Size, channels: usize) -> Option<DiskCopy<'_>> {
-        let metadata = image.metadata().ok()?;
+        let metadata = os::watched(image, || image.metadata()).ok()?;
         let modified = metadata
             .modified()
             .ok()?
@@ -89,6 +88,10 @@ pub struct DiskCopy<'a> {
 impl DiskCopy<'_> {
     /// Fills `pixels` from the start of the image, if there is a current copy. `verify` needs it all.
     pub fn read(&self, pixels: &mut [u8], verify: bool) -> bool {
+        os::watched(&self.path, || self.read_if_current(pixels, verify))
+    }
+
+    fn read_if_current(&self, pixels: &mut [u8], verify: bool) -> bool {
         let (Ok(mut file), mut preamble) = (File::open(&self.path), Preamble::zeroed()) else {
             return false;
         };
@@ -104,11 +107,10 @@ impl DiskCopy<'_> {
 
     /// The first failure stops the cache from growing, and is the only one to give a warning.
     pub fn write(&self, pixels: &[u8]) -> Option<Warning> {
-        let cause = self
-            .try_write(pixels)
+        let cause = os::watched(&self.path, || self.try_write(pixels))
             .err()
             .filter(|cause| cause.kind() != io::ErrorKind::AlreadyExists)?;
-        let _ = fs::remove_file(&self.path);
+        os::discard(&self.path);
         let warning = Error::io("add to the cache", &self.cache.folder, &cause)
             .remedy("training goes on with the part that is there");
         self.cache.growing.swap(false, Ordering::Relaxed).then_some(warning)
@@ -116,7 +118,7 @@ impl DiskCopy<'_> {
 
     fn try_write(&self, pixels: &[u8]) -> io::Result<()> {
         // Unlinked, not truncated: another run may have it mapped.
-        let _ = fs::remove_file(&self.path);
+        os::discard(&self.path);
         if os::free_disk_space(&self.cache.folder).is_some_and(|free| free < RESERVE) {
             return Err(io::Error::other(format!(
                 "the disk's last {} GiB stay free",

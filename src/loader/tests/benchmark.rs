@@ -101,7 +101,7 @@ fn images_per_cpu_second() {
     });
     let options = ScanOptions { classes: 80, labels: Labels::Cleaned, threads: 2 };
     let dataset =
-        Arc::new(Dataset::scan(&ImageList::new(&list, &list), &options, &mut drop).unwrap().0);
+        Arc::new(Dataset::scan(&ImageList::new(&list, &list), &options, &mut |_, _| ()).unwrap().0);
     let peer = env::var_os("DARKNET_BENCH_PEER")
         .map(|program| peer_rate(Path::new(&program), &folder, &dataset));
     let report = |name: &str, rate: f64| {

@@ -3,7 +3,7 @@
 use super::*;
 use crate::image::{Fit, Picture, resize_to_planes};
 use std::process::Command;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 const SIZE: Size = Size::new(16, 12);
 
@@ -169,26 +169,22 @@ fn a_data_set_that_vanishes_ends_in_an_error() {
 #[test]
 fn a_hung_read_is_reported_by_name_and_may_recover() {
     let folder = Folder::of_jpegs(1);
-    let (mut plan, path) = (folder.plan(plain(SIZE), 1), folder.path("0.jpg"));
-    plan.patience = Duration::from_millis(10);
+    let (plan, path) = (folder.plan(plain(SIZE), 1), folder.path("0.jpg"));
     // Opening a pipe hangs until someone opens its other end.
     fs::rename(&path, folder.path("sound")).unwrap();
     assert!(Command::new("mkfifo").arg(&path).status().unwrap().success());
-    let (mut loader, mut stall) = (plan.start().unwrap(), None);
-    loader.request(Job { iteration: 1, index: 0, first_image: 0, images: 1, size: SIZE });
-    while stall.is_none() {
-        assert!(
-            loader
-                .next_within(plan.patience, &mut |incident| stall = Some(incident))
-                .unwrap()
-                .is_none()
-        );
-    }
-    assert!(stall.unwrap().warning.to_string().contains("0.jpg: still waiting"));
-    fs::hard_link(&path, folder.path("pipe")).unwrap();
-    fs::rename(folder.path("sound"), &path).unwrap();
-    let _other_end = fs::File::options().read(true).write(true).open(folder.path("pipe")).unwrap();
-    assert_eq!(loader.next(&mut drop).unwrap().truths().boxes.len(), 1);
+    let load = || {
+        let mut loader = plan.start().unwrap();
+        loader.request(Job { iteration: 1, index: 0, first_image: 0, images: 1, size: SIZE });
+        loader.next(&mut drop).unwrap().truths().boxes.len()
+    };
+    let mut other_end = None;
+    let release = || {
+        fs::hard_link(&path, folder.path("pipe")).unwrap();
+        fs::rename(folder.path("sound"), &path).unwrap();
+        other_end = fs::File::options().read(true).write(true).open(folder.path("pipe")).ok();
+    };
+    assert_eq!(crate::os::once_stalled(&path, load, release), 1);
 }
 
 #[test]
@@ -227,11 +223,11 @@ fn an_evaluation_pass_gives_what_detection_would_see() {
     (0..5).for_each(|index| {
         loader.request(Job { iteration: 9, index, first_image: 0, images: 4, size: SIZE })
     });
-    loader.evaluation(0..8).next(&mut drop).unwrap();
+    loader.evaluation(0..8, &|| false).next(&mut drop).unwrap();
     let sound = fs::read(folder.path("5.jpg")).unwrap();
     folder.write("5.jpg", "garbage");
 
-    let (mut pass, mut seen) = (loader.evaluation(1..99), Vec::new());
+    let (mut pass, mut seen) = (loader.evaluation(1..99, &|| false), Vec::new());
     while let Some(batch) = pass.next(&mut drop).unwrap() {
         let mut expected = vec![0.0; 3 * SIZE.area() * 3];
         for (image, planes) in batch.images.clone().zip(expected.chunks_mut(SIZE.area() * 3)) {

@@ -84,7 +84,7 @@ fn the_order_is_the_list_s_with_any_number_of_threads() {
     let (paths, mut reports): (Vec<_>, _) =
         (folder.listed.iter().map(|name| folder.path(name)).collect(), Vec::new());
     let options = ScanOptions { classes: CLASSES, labels: Labels::Ignored, threads: 2 };
-    Dataset::scan_paths(&paths, &options, &mut |now| reports.push((now.done, now.total))).unwrap();
+    Dataset::scan_paths(&paths, &options, &mut |done, total| reports.push((done, total))).unwrap();
     assert!(reports.len() > 2 && reports.is_sorted() && reports.ends_with(&[(500, 500)]));
 }
 
@@ -106,7 +106,7 @@ fn long_list(lines: usize, boxes: usize) -> (Folder, ImageList) {
 fn scanned(list: &ImageList) -> Dataset {
     let options =
         ScanOptions { classes: CLASSES, labels: Labels::Cleaned, threads: crate::os::cpu_count() };
-    Dataset::scan(list, &options, &mut drop).unwrap().0
+    Dataset::scan(list, &options, &mut |_, _| ()).unwrap().0
 }
 
 #[test]

@@ -69,7 +69,8 @@ impl Folder {
     fn scan(&self, labels: Labels, threads: usize) -> (Dataset, Findings) {
         self.write("list", self.listed.join("\n"));
         let list = ImageList::new(&self.path("list"), &self.path("list"));
-        Dataset::scan(&list, &ScanOptions { classes: CLASSES, labels, threads }, &mut drop).unwrap()
+        Dataset::scan(&list, &ScanOptions { classes: CLASSES, labels, threads }, &mut |_, _| ())
+            .unwrap()
     }
 
     fn dataset(&self) -> Arc<Dataset> {

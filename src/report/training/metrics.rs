@@ -2,11 +2,10 @@
 
 use crate::error::{Error, Result};
 use crate::eval;
+use crate::os;
 use crate::report::figures;
 use crate::train::{Ending, Progress, Summary};
 use serde_json::{Value, json};
-use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
@@ -42,26 +41,11 @@ impl Metrics {
     pub fn flush(&mut self, now: bool) -> Option<Result<()>> {
         let is_due = self.flushed.elapsed() >= GATHERING || self.gathered.len() >= GATHERED_BYTES;
         (!self.gathered.is_empty() && (now || is_due)).then(|| {
-            let appended = self.append();
+            let appended = os::append_lines(&self.path, self.gathered.as_bytes());
             self.gathered.clear();
             self.flushed = Instant::now();
             appended.map_err(|cause| Error::io("write the metrics", &self.path, &cause))
         })
-    }
-
-    /// Opened anew each time, which lets users move the file and cloud mounts upload it.
-    fn append(&mut self) -> io::Result<()> {
-        let mut file = File::options().read(true).append(true).create(true).open(&self.path)?;
-        let (length, mut last) = (file.metadata()?.len(), [b'\n']);
-        if length > 0 {
-            file.seek(SeekFrom::End(-1))?;
-            file.read_exact(&mut last)?;
-        }
-        if last != [b'\n'] {
-            self.gathered.insert(0, '\n');
-        }
-        // A full disk must not leave half a line.
-        file.write_all(self.gathered.as_bytes()).inspect_err(|_| _ = file.set_len(length))
     }
 }
 
@@ -116,7 +100,7 @@ pub fn summary(summary: &Summary) -> Value {
         },
         "best_map": number(summary.best_map),
         "skipped_steps": summary.skipped_steps,
-        "peak_host_bytes": crate::os::memory_use().peak_resident,
+        "peak_host_bytes": os::memory_use().peak_resident,
     })
 }
 

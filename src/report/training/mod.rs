@@ -10,8 +10,8 @@ use super::bar::Bar;
 use super::{budget, network, warn};
 use crate::error::{Result, Warning};
 use crate::format::findings::{BAD_IMAGES, Findings, Problem};
-use crate::os::{self, errln, outln};
-use crate::train::{BackupNames, Ending, Event, History, Job, Observer, Options, Plan};
+use crate::os::{errln, outln};
+use crate::train::{BackupNames, Ending, Event, History, Job, Observer, Options, Origin, Plan};
 use crate::train::{Progress, Summary, Timetable};
 use bar::TrainingBar;
 use chart::Caption;
@@ -26,7 +26,8 @@ const CHART_PERIOD: u64 = 100;
 static GONE_BAD: Problem = Problem::warning("images became unreadable", "").listed_in(BAD_IMAGES);
 
 /// The observer of what comes before training, and of the ranks that neither print nor write.
-pub struct Preparation {
+pub struct Preparation<'a> {
+    wants_to_stop: &'a dyn Fn() -> bool,
     warns: bool,
     prints: bool,
     /// Whether `bad.list` and `bad_label.list` are written.
@@ -36,9 +37,10 @@ pub struct Preparation {
     told: Vec<Warning>,
 }
 
-impl Preparation {
-    pub const fn for_training(is_root: bool, quiet: bool) -> Self {
+impl<'a> Preparation<'a> {
+    pub fn for_training(is_root: bool, quiet: bool, wants_to_stop: &'a dyn Fn() -> bool) -> Self {
         Self {
+            wants_to_stop,
             warns: is_root,
             prints: is_root && !quiet,
             writes: is_root,
@@ -47,20 +49,18 @@ impl Preparation {
         }
     }
 
-    pub const fn for_plan(prints: bool) -> Self {
-        Self { warns: prints, prints, writes: false, bar: None, told: Vec::new() }
+    pub fn for_plan(prints: bool) -> Self {
+        Self { warns: prints, writes: false, ..Self::for_training(prints, false, &|| false) }
     }
 }
 
-impl Observer for Preparation {
+impl Observer for Preparation<'_> {
     fn observe(&mut self, event: Event<'_>) {
         match event {
             Event::Scanned(findings) => {
                 self.bar = None;
-                if self.writes {
-                    findings.write_lists();
-                }
-                for warning in findings.warnings() {
+                let unlisted = self.writes.then(|| findings.write_lists()).flatten();
+                for warning in findings.warnings().into_iter().chain(unlisted) {
                     if !self.told.contains(&warning) {
                         self.observe(Event::Warning(&warning));
                         self.told.push(warning);
@@ -79,13 +79,14 @@ impl Observer for Preparation {
     }
 
     fn wants_to_stop(&self) -> bool {
-        os::stop_requested().is_some()
+        (self.wants_to_stop)()
     }
 }
 
 /// The observer of the rank that prints and writes.
 pub struct Reporter<'a> {
     job: &'a Job,
+    wants_to_stop: &'a dyn Fn() -> bool,
     timetable: Timetable,
     console: Console,
     bar: Option<TrainingBar>,
@@ -93,8 +94,10 @@ pub struct Reporter<'a> {
     caption: Caption,
     samples: Option<Samples>,
     metrics: Metrics,
+    /// The first record, which waits until the run has been set up and so is sure to get its last.
+    start: serde_json::Value,
     /// For each `Output`, so that a lasting failure is told once.
-    failing: [bool; 3],
+    failing: [bool; 4],
 }
 
 #[derive(Clone, Copy)]
@@ -102,6 +105,7 @@ enum Output {
     Chart,
     Samples,
     Metrics,
+    List,
 }
 
 impl<'a> Reporter<'a> {
@@ -111,10 +115,18 @@ impl<'a> Reporter<'a> {
         Charts::bytes(&job.options) + samples
     }
 
-    pub fn open(job: &'a Job, plan: &Plan, names: &BackupNames, seed: u64) -> Result<Self> {
+    pub fn open(
+        job: &'a Job,
+        plan: &Plan,
+        names: &BackupNames,
+        origin: &Origin,
+        wants_to_stop: &'a dyn Fn() -> bool,
+    ) -> Result<Self> {
         let options = &job.options;
-        let mut reporter = Self {
+        let plan_json = budget::to_json(plan);
+        Ok(Self {
             job,
+            wants_to_stop,
             timetable: plan.timetable,
             console: Console::new(job.graph.clone(), options.iou_thresh),
             bar: None,
@@ -122,10 +134,9 @@ impl<'a> Reporter<'a> {
             caption: Caption::default(),
             samples: options.show_images.then(|| Samples::new(job)),
             metrics: Metrics::new(names.file("metrics.jsonl")),
+            start: json!({ "iteration": origin.completed, "seed": origin.seed, "plan": plan_json }),
             failing: [false; _],
-        };
-        reporter.metrics.add("start", json!({ "seed": seed, "plan": budget::to_json(plan) }));
-        Ok(reporter)
+        })
     }
 
     /// Everything that goes to the console. With a bar, the lines of each iteration do not.
@@ -170,11 +181,14 @@ impl<'a> Reporter<'a> {
     /// Everything that goes to files, windows and ports.
     fn write(&mut self, event: Event<'_>) {
         match event {
-            Event::Started { completed } => self.caption.iteration = completed,
+            Event::Started { completed } => {
+                self.caption.iteration = completed;
+                self.metrics.add("start", self.start.take());
+            }
             Event::Unreadable(path) => {
                 let mut findings = Findings::default();
                 findings.note(&GONE_BAD, path, None, "");
-                findings.write_lists();
+                self.note(Output::List, findings.write_lists().map_or(Ok(()), Err));
             }
             Event::Fed(batch) => {
                 let saved = self.samples.as_mut().map_or(Ok(()), |samples| samples.save(batch));
@@ -186,6 +200,10 @@ impl<'a> Reporter<'a> {
             Event::Evaluated { iteration, summary, .. } => {
                 self.metrics
                     .add("evaluation", metrics::evaluation(iteration, summary, &self.job.names));
+            }
+            Event::Failed { iteration, error } => {
+                self.metrics
+                    .add("error", json!({ "iteration": iteration, "message": error.to_string() }));
             }
             Event::Completed(progress, history) => self.draw(progress, history),
             Event::Ended(summary, history) => {
@@ -234,7 +252,7 @@ impl Observer for Reporter<'_> {
     }
 
     fn wants_to_stop(&self) -> bool {
-        os::stop_requested().is_some()
+        (self.wants_to_stop)()
     }
 }
 

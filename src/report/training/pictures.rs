@@ -61,9 +61,7 @@ impl Charts {
     pub fn save(&mut self, history: &History, caption: Caption) -> Result<()> {
         let (pixels, [first, second]) = (self.chart.draw(history, caption).pixels(), &self.files);
         os::write_atomically(first, |out| write_png(pixels, out))?;
-        os::write_atomically(second, |out| {
-            std::io::copy(&mut std::fs::File::open(first)?, out).map(drop)
-        })
+        os::copy(first, second)
     }
 
     /// Shows the chart to whoever is looking. The key `s` saves it, as in Darknet.

@@ -46,6 +46,11 @@ fn every_frame_is_printed_recorded_and_written() {
         assert_has(&run.stderr, "would replace");
     }
     assert!(project.read("o.avi").starts_with(b"RIFF"));
+    for frames in ["shots/f_%08d.jpg", "shots/f_00000002.jpg"] {
+        let run = project.fail(&format!("detector demo {MODEL} {frames} -prefix ./shots/f"));
+        assert_has(&run.stderr, "would replace");
+    }
+    project.succeed(&format!("detector demo {MODEL} shots/f_%08d.jpg -prefix shots/g"));
 }
 
 #[test]

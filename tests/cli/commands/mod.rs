@@ -2,6 +2,7 @@
 
 #[cfg(feature = "opencv")]
 mod demo;
+mod full_disk;
 mod map;
 mod published;
 mod squares;

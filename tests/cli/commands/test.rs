@@ -86,7 +86,7 @@ fn labels_are_saved_but_replaced_only_on_request() {
     let before = project.text("images/2.txt");
     std::fs::rename(project.path("images/1.ppm"), project.path("new.pnm")).unwrap();
     let words = format!("detector test {MODEL} new.pnm images/2.ppm -save_labels");
-    assert_has(&project.succeed(&words).stderr, "-overwrite");
+    assert_has(&project.succeed(&words).stderr, "-overwrite to replace them, or delete them first");
     assert_eq!(
         project.text("new.txt"),
         "1 0.1250 0.3750 0.2500 0.2500\n0 0.6250 0.1250 0.2500 0.2500\n"
@@ -138,5 +138,53 @@ fn json_replaces_nothing_but_json() {
         for _ in 0..2 {
             project.succeed(&format!("detector {command} found.txt"));
         }
+    }
+}
+
+#[test]
+fn json_replaces_what_an_earlier_run_printed() {
+    let project = squares::project();
+    let words = format!("detector test {MODEL} images/2.ppm");
+    let run = project.succeed(&words);
+    let on_a_gpu = " CUDNN_HALF=1 \nnet.optimized_memory = 0 \n".to_owned();
+    for printed in [run.stdout, run.stderr, on_a_gpu] {
+        project.write("result.txt", printed);
+        project.succeed(&format!("{words} -out result.txt"));
+        assert_eq!(names_by_record(&json(&project, "result.txt")), [["red"]]);
+    }
+}
+
+#[test]
+fn overwrite_lets_json_replace_anything_but_an_input() {
+    let project = squares::project();
+    let run = |flags: &str| {
+        squares::run_with_input(&project, &format!("detector test {MODEL} {flags}"), "list.txt")
+    };
+    project.write("notes.txt", "notes\n");
+    assert_has(&run("-out notes.txt").stderr, "pass -overwrite");
+    assert!(run("-out notes.txt -overwrite").success);
+    assert_eq!(names_by_record(&json(&project, "notes.txt")).len(), 2);
+    for file in ["images/2.ppm", "net.data", "net.cfg", "net.weights", "net.names", "list.txt"] {
+        let before = project.read(file);
+        assert_has(&run(&format!("-out {file} -overwrite")).stderr, "would replace this input");
+        assert_eq!(project.read(file), before);
+    }
+}
+
+#[test]
+fn a_picture_replaces_only_an_earlier_picture_unless_told_to() {
+    let project = squares::project();
+    project.write("a/x.png", picture(4, 4, &[]));
+    project.write("a/y.jpg", picture(4, 4, &[]));
+    let words = format!("detector test {MODEL} a -out_dir b -out elsewhere.json");
+    for name in ["b/x.png", "b/y.jpg"] {
+        project.write(name, "another photo");
+        project.write("elsewhere.json", "[]");
+        assert_has(&project.fail(&words).stderr, "would replace this file");
+        assert_eq!(project.text("elsewhere.json"), "[]");
+        assert_eq!(project.text(name), "another photo");
+        project.succeed(&format!("{words} -overwrite"));
+        project.succeed(&words);
+        assert!(image::open(project.path(name)).is_ok());
     }
 }

@@ -1,7 +1,8 @@
 //! `calc_anchors`, `partial`, `average`, `ops` and `speed`
 
 use super::squares::{self, assert_has, weights_file};
-use crate::project::Project;
+use crate::project::{Project, Run};
+use crate::training::watch::interposed;
 
 /// 10 values in layer 0 (2 filters with batch norm), and 4 in layer 1 (2 groups).
 fn two_layers() -> Project {
@@ -58,14 +59,66 @@ fn partial_and_average_spare_their_inputs() {
     let before = files();
     for words in [
         "partial two.cfg a.weights two.cfg 1",
-        "average two.cfg a.weights b.weights",
-        "average two.cfg a.weights b.weights b.weights",
         "average two.cfg ./a.weights a.weights b.weights -overwrite",
         "average two.cfg two.cfg a.weights b.weights -overwrite",
     ] {
         assert_has(&project.fail(words).stderr, "would replace");
     }
     assert_eq!(files(), before);
+}
+
+#[test]
+fn average_keeps_the_file_that_it_replaces_unless_told_not_to() {
+    let project = two_layers();
+    project.write("b.weights", weights_file(128, &counting(14, 4.0)));
+    project.write("nan.weights", weights_file(0, &counting(14, f32::NAN)));
+    let first = project.read("a.weights");
+    project.fail("average two.cfg a.weights b.weights nan.weights");
+    assert!(project.read("a.weights") == first && !project.path("a.old1.weights").exists());
+    let run = project.succeed("average two.cfg a.weights b.weights");
+    assert_has(&run.stderr, "kept as a.old1.weights");
+    assert_eq!(project.read("a.old1.weights"), first);
+    assert_eq!(project.read("a.weights"), project.read("b.weights"));
+    project.succeed("average two.cfg a.weights b.weights -overwrite");
+    assert!(!project.path("a.old2.weights").exists());
+}
+
+#[test]
+fn partial_keeps_a_model_that_stands_in_the_place_of_its_result() {
+    let project = two_layers();
+    let (trained, longer) =
+        (weights_file(9, &counting(10, 2.0)), weights_file(0, &counting(14, 2.0)));
+    for (model, kept) in [(trained, "b.old1.weights"), (longer, "b.old2.weights")] {
+        project.write("b.weights", &model);
+        assert_has(&project.succeed("partial two.cfg a.weights b.weights 1").stderr, kept);
+        assert_eq!(project.read(kept), model);
+    }
+    project.succeed("partial two.cfg a.weights b.weights 1");
+    project.write("b.weights", project.read("a.weights"));
+    project.succeed("partial two.cfg a.weights b.weights 1 -overwrite");
+    assert_eq!(project.read("b.weights"), weights_file(0, &counting(10, 1.0)));
+    assert!(!project.path("b.old3.weights").exists());
+}
+
+#[test]
+fn a_model_that_is_replaced_through_a_link_is_kept_in_its_own_folder() {
+    let project = two_layers();
+    let model = weights_file(128, &counting(14, 4.0));
+    project.write("store/best.weights", &model);
+    std::os::unix::fs::symlink("store/best.weights", project.path("link.weights")).unwrap();
+    let run = project.succeed("average two.cfg link.weights a.weights");
+    assert_has(&run.stderr, "store/best.weights: the earlier file is kept as store/best.old1");
+    assert_eq!(project.read("store/best.old1.weights"), model);
+}
+
+#[test]
+fn a_model_is_kept_when_its_replacement_only_seems_to_fail() {
+    let project = two_layers();
+    let model = weights_file(128, &counting(14, 4.0));
+    project.write("b.weights", &model);
+    let mut command = interposed(&project, "average two.cfg b.weights a.weights");
+    assert!(!Run::of(command.env("LOST_REPLIES", "1")).success);
+    assert_eq!(project.read("b.old1.weights"), model);
 }
 
 #[test]

@@ -53,3 +53,14 @@ fn kitti_has_a_file_for_each_image_and_imagenet_one_for_all() {
     let imagenet = results("eval=imagenet\n", "").text("results/imagenet-detection.txt");
     assert!(imagenet.ends_with(&format!("\n2 1 0.880797 {corners}\n")), "{imagenet}");
 }
+
+#[test]
+fn a_second_run_on_the_same_names_refuses() {
+    let project = squares::project();
+    project.write("results/x_valid.lock", "");
+    let held = std::fs::File::open(project.path("results/x_valid.lock")).unwrap();
+    held.lock().unwrap();
+    let stderr = project.fail(&format!("detector valid {MODEL} -out x")).stderr;
+    assert!(stderr.contains("another run is writing results/x*"), "{stderr}");
+    project.succeed(&format!("detector valid {MODEL} -out y"));
+}

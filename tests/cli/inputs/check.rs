@@ -110,3 +110,24 @@ fn a_list_that_is_mostly_damaged_is_an_error() {
     damage("images/2.png");
     assert_has(&report(&project.fail(CHECK)), &["most images of a list are damaged", "2 among 3"]);
 }
+
+#[test]
+fn hidden_and_shared_label_files_are_warned_of() {
+    let project = divided();
+    project.write("labels/0.txt", LABELS);
+    assert_has(&project.succeed(CHECK).stdout, &["No problems found"]);
+    project.write("images/0.txt", "");
+    picture(4).save(project.path("images/3.bmp")).unwrap();
+    project.write("valid.txt", "images/3.png\nimages/3.bmp");
+    let report = report(&project.succeed(CHECK));
+    assert_has(&report, &["Warnings (2)", "images/0.txt (hides labels/0.txt)"]);
+    assert_has(&report, &["images/3.bmp (images/3.txt is also for images/3.png)"]);
+}
+
+#[test]
+fn what_training_would_refuse_beside_the_lists_is_an_error() {
+    let project = divided();
+    std::os::unix::fs::symlink("absent/backup", project.path("backup")).unwrap();
+    project.write("obj.data", format!("{DATA}difficult = gone.txt"));
+    assert_has(&project.fail(CHECK).stdout, &["a link to absent/backup", "gone.txt"]);
+}

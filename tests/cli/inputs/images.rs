@@ -106,3 +106,16 @@ fn a_truncated_jpeg_is_used_with_a_warning() {
     assert!(!project.path("bad.list").exists());
     assert_has(&project.figures(FINAL)[0], &["unique_truth_count = 8"]);
 }
+
+#[test]
+fn a_png_with_a_broken_colour_profile_is_read_without_a_word() {
+    const AFTER_HEADER: usize = 33;
+    let project = clean_project();
+    let mut file = project.read("images/1.png");
+    file.splice(AFTER_HEADER..AFTER_HEADER, *b"\0\0\0\x07iCCPa\0\0junk\x8d\xd4\x6d\x82");
+    project.write("images/1.png", file);
+    let check = project.succeed("detector check obj.data");
+    for run in [project.trains_the_same(), check] {
+        assert!(!run.stderr.contains("libpng"), "{}", run.stderr);
+    }
+}

@@ -4,7 +4,7 @@ use super::*;
 use std::collections::BTreeSet;
 
 /// `count` labelled images in `images`, with their labels in `labels`.
-fn add_images(project: &Project, images: &str, labels: &str, count: usize) {
+pub fn add_images(project: &Project, images: &str, labels: &str, count: usize) {
     std::fs::create_dir_all(project.path(images)).unwrap();
     for index in 0..count {
         picture(index).save(project.path(&format!("{images}/{index}.png"))).unwrap();
@@ -20,7 +20,7 @@ fn darknet_layout() -> Project {
 }
 
 /// The images of a list, from the folder `set` on.
-fn listed(project: &Project, list: &str) -> BTreeSet<String> {
+pub fn listed(project: &Project, list: &str) -> BTreeSet<String> {
     project.text(list).lines().map(|line| line.split_once("/set/").unwrap().1.to_owned()).collect()
 }
 

@@ -109,3 +109,24 @@ fn every_box_of_a_crowd_is_used_unless_max_says_otherwise() {
     assert_warns(&limited, &["max="]);
     assert!(all == roomy && all != fewer);
 }
+
+#[test]
+fn a_header_that_names_another_layout_is_never_passed_over() {
+    for header in [
+        "class x0 y0 x1 y1",
+        "class x1 y1 w h",
+        "class tlx tly brx bry",
+        "class y0 x0 y1 x1",
+        "class bx by bh bw",
+        "class x y rel_height rel_width",
+    ] {
+        labelled(&format!("{header}\n{LABELS}")).refuses(TRAIN, &["images/1.txt:1"]);
+    }
+    let swapped = "0,0.5,0.5,0.5,0.25\n1,0.25,0.375,0.125,0.25\n";
+    for header in ["class,bbox_x,bbox_y,bbox_h,bbox_w", "cls,cx_norm,cy_norm,height_norm,w_norm"] {
+        labelled(&format!("{header}\n{swapped}")).is_the_same();
+    }
+    for header in ["clase x y ancho alto", "class x(0-1) y(0-1) x_size y_size"] {
+        labelled(&format!("{header}\n{LABELS}")).is_the_same();
+    }
+}

@@ -4,6 +4,7 @@
 mod check;
 mod images;
 mod init;
+mod init_sources;
 mod labels;
 mod lists;
 mod settings;

@@ -13,6 +13,7 @@ fn letter_case_comments_and_trailing_commas() {
     project.edit("net.cfg", "activation=leaky", "Activation = leaky ; not mish");
     project.edit("net.cfg", "8,16\n", "8,16,\n");
     project.edit("obj.data", "train = train.txt", "; lists\nTrain=train.txt # all of them");
+    project.edit("obj.data", "classes = 2", "classes = 2 ;2 kinds");
     project.is_the_same();
 }
 
@@ -124,4 +125,42 @@ fn paths_may_hold_spaces_and_quotes() {
 fn a_network_past_the_limits_is_refused() {
     edited("net.cfg", "filters=4", "filters=2000000000").refuses(TRAIN, &["net.cfg:14:"]);
     edited("net.cfg", "size=3", "size=2000000000").refuses(TRAIN, &["net.cfg:15:"]);
+}
+
+#[test]
+fn a_backup_folder_of_another_machine_stops_only_training() {
+    let project = edited("obj.data", "backup = backup", "backup = C:\\darknet\\backup");
+    project.refuses(TRAIN, &["obj.data:5:", "`C:` is a Windows drive"]);
+    assert!(!project.path("C:").exists());
+    project.write("w.weights", &CLEAN.weights);
+    assert_eq!(project.figures("w.weights"), CLEAN.figures);
+}
+
+#[test]
+fn a_path_may_have_accents_in_any_encoding_and_spaces_escaped_as_in_a_shell() {
+    for named in ["données/猫.txt".as_bytes(), b"donn\xe9es/caf\xe9.txt"] {
+        let project = clean_project();
+        for list in ["données/猫.txt", "données/café.txt"] {
+            project.write(list, project.read("train.txt"));
+        }
+        let rest = DATA.replace("train = train.txt\n", "");
+        project.write("obj.data", [b"train = ", named, b"\n", rest.as_bytes()].concat());
+        project.is_the_same();
+    }
+    let project = edited("obj.data", "= backup", "= My\\ Drive/\\(1\\)");
+    project.succeed(TRAIN);
+    assert!(project.read("My Drive/(1)/net_final.weights") == CLEAN.weights);
+}
+
+#[test]
+fn a_backup_folder_that_exists_but_takes_no_file_is_refused_at_the_start() {
+    // Root may write to any ordinary folder.
+    let project = edited("obj.data", "= backup", "= /proc/self");
+    project.refuses(TRAIN, &["/proc/self", "set backup="]);
+}
+
+#[test]
+fn a_scale_that_a_decimal_comma_made_zero_is_warned_of() {
+    let run = edited("net.cfg", "scales=.5,.5", "scales=0,1").succeed(TRAIN);
+    assert_warns(&run, &["net.cfg:11:", "a scale of 0"]);
 }

@@ -28,6 +28,15 @@ fn a_backbone_trains_and_does_not_detect() {
 }
 
 #[test]
+fn a_pipe_is_refused_as_such() {
+    let project = clean_project();
+    let mut command = project.command("detector test obj.data net.cfg /dev/stdin images/0.png");
+    let run = Run::of(command.stdin(std::process::Stdio::piped()));
+    assert!(!run.success);
+    assert_has(&run.stderr, &["/dev/stdin: weights cannot be read from a pipe"]);
+}
+
+#[test]
 fn a_short_file_gets_both_sizes() {
     let whole = CLEAN.weights.len();
     for length in [0, 10, HEADER, BACKBONE - 40, whole - 1] {

@@ -63,6 +63,7 @@ fn the_disk_cache_keeps_to_a_folder_of_its_own() {
     let project = AUGMENTED.create();
     let expected = weights(&project, "");
     let mut files = files_in(&project, "backup");
+    std::fs::remove_dir_all(project.path("backup")).unwrap();
     assert!(weights(&project, "-cache disk") == expected);
     files.insert(0, "image-cache".into());
     assert_eq!(files_in(&project, "backup"), files);

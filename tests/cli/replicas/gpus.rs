@@ -60,6 +60,26 @@ fn mixed_precision_trains_alike_on_two_gpus() {
 
 #[test]
 #[ignore = "needs the CUDA double"]
+fn a_run_in_float16_resumes_with_its_loss_scale() {
+    let (scene, cfg) = (Scene::new(Span::Whole), "net.cfg");
+    let project = &scene.project;
+    let text = project.text(cfg).replace("random=1", "random=0");
+    let train = |end: u64| {
+        project.write(cfg, text.replace("max_batches=3", &format!("max_batches={end}")));
+        let mut command = on_double(&scene, "-gpus 0,1");
+        assert!(Run::of(command.env("DARKNET_PRECISION", "f16")).success);
+        let state = project.read("backup/net_last.state");
+        let scale = state[state.len() - 32..state.len() - 8].to_vec();
+        (project.read("backup/net_last.weights"), scale)
+    };
+    let unbroken = train(3);
+    assert!(unbroken.1.starts_with(b"scale") && unbroken.1.ends_with(&3_f32.to_le_bytes()));
+    project.write("start.weights", train(2).0);
+    assert!(train(3) == unbroken);
+}
+
+#[test]
+#[ignore = "needs the CUDA double"]
 fn training_goes_on_without_nccl_and_cudnn() {
     let scene = Scene::new(Span::Whole);
     let expected = scene.train(&mut scene.command("-nogpu"));

@@ -2,10 +2,19 @@
  *
  * REPORT_ALLOCATIONS=N prints "@allocated SIZE" for each allocation of at least N bytes, whoever
  * makes it: Rust, OpenCV or a codec.
+ * MOST_GROWTH=N fails each reallocation to more than N bytes.
  * FULL_DISK=TEXT fails writes to files whose path contains TEXT, after their first bytes, for as
- * long as a file named `full` exists in the working folder. */
+ * long as the file FULL_WHILE, or else `full`, exists in the working folder.
+ * HUNG_DISK=TEXT never returns from opening a path that contains TEXT, once that has been done
+ * HUNG_AFTER times.
+ * BARE_DISK=1 has no fsync, flock or hard links, like some network and FUSE mounts.
+ * ADDING_DISK=1 cannot rename a file over another.
+ * LOST_REPLIES=1 renames a file and reports a failure, as a network disk may. */
 #define _GNU_SOURCE
 #include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,13 +27,22 @@ void *__libc_calloc(size_t, size_t);
 void *__libc_realloc(void *, size_t);
 void *__libc_memalign(size_t, size_t);
 
-static size_t least_reported;
-static const char *full_disk;
+static size_t least_reported, most_growth;
+static const char *full_disk, *full_while, *hung_disk, *bare_disk, *adding_disk, *lost_replies;
+static atomic_long opens_left;
 
 __attribute__((constructor)) static void configure(void) {
     const char *least = getenv("REPORT_ALLOCATIONS");
     least_reported = least ? strtoul(least, NULL, 10) : 0;
+    const char *most = getenv("MOST_GROWTH");
+    most_growth = most ? strtoul(most, NULL, 10) : 0;
     full_disk = getenv("FULL_DISK");
+    full_while = getenv("FULL_WHILE") ? getenv("FULL_WHILE") : "full";
+    hung_disk = getenv("HUNG_DISK");
+    opens_left = hung_disk ? atol(getenv("HUNG_AFTER")) : 0;
+    bare_disk = getenv("BARE_DISK");
+    adding_disk = getenv("ADDING_DISK");
+    lost_replies = getenv("LOST_REPLIES");
 }
 
 static size_t noted(size_t size) {
@@ -36,9 +54,14 @@ static size_t noted(size_t size) {
 }
 
 void *malloc(size_t size) { return __libc_malloc(noted(size)); }
-void *realloc(void *block, size_t size) { return __libc_realloc(block, noted(size)); }
 void *memalign(size_t alignment, size_t size) { return __libc_memalign(alignment, noted(size)); }
 void *aligned_alloc(size_t alignment, size_t size) { return memalign(alignment, size); }
+
+void *realloc(void *block, size_t size) {
+    if (!most_growth || size <= most_growth) return __libc_realloc(block, noted(size));
+    errno = ENOMEM;
+    return NULL;
+}
 
 void *calloc(size_t count, size_t size) {
     noted(count * size);
@@ -60,7 +83,7 @@ void *mmap64(void *address, size_t size, int protection, int flags, int file, of
 
 static int is_on_full_disk(int file) {
     char link[32], path[4096] = {0};
-    if (!full_disk || access("full", F_OK) != 0) return 0;
+    if (!full_disk || access(full_while, F_OK) != 0) return 0;
     snprintf(link, sizeof link, "/proc/self/fd/%d", file);
     return readlink(link, path, sizeof path - 1) > 0 && path[0] == '/' && strstr(path, full_disk);
 }
@@ -75,4 +98,34 @@ ssize_t write(int file, const void *bytes, size_t count) {
         count /= 2;
     }
     return syscall(SYS_write, file, bytes, count);
+}
+
+int open64(const char *path, int flags, ...) {
+    va_list rest;
+    va_start(rest, flags);
+    const int mode = va_arg(rest, int);
+    va_end(rest);
+    if (hung_disk && strstr(path, hung_disk) && opens_left-- <= 0)
+        for (;;) pause();
+    return syscall(SYS_openat, AT_FDCWD, path, flags, mode);
+}
+
+static int unsupported(void) {
+    errno = ENOTSUP;
+    return -1;
+}
+
+int fsync(int file) { return bare_disk ? unsupported() : syscall(SYS_fsync, file); }
+int flock(int file, int how) { return bare_disk ? unsupported() : syscall(SYS_flock, file, how); }
+
+int linkat(int from_folder, const char *from, int to_folder, const char *to, int flags) {
+    return bare_disk ? unsupported() : syscall(SYS_linkat, from_folder, from, to_folder, to, flags);
+}
+
+int rename(const char *from, const char *to) {
+    if (adding_disk && access(to, F_OK) == 0) return unsupported();
+    const int failed = renameat(AT_FDCWD, from, AT_FDCWD, to);
+    if (failed || !lost_replies) return failed;
+    errno = EIO;
+    return -1;
 }

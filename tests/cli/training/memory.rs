@@ -115,6 +115,14 @@ fn under_ulimit_a_run_refuses_at_the_start_or_finishes() {
     assert!(!outcomes[0] && outcomes[5], "{outcomes:?}");
 }
 
+#[test]
+fn an_allocation_that_fails_is_an_error_with_a_remedy() {
+    let project = Toy::default().create();
+    project.write("list.txt", "0.png\n".repeat(100_000));
+    let run = Run::of(interposed(&project, TRAIN).env("MOST_GROWTH", "200000"));
+    assert!(!run.success && run.stderr.contains("Error: out of memory; raise"), "{}", run.stderr);
+}
+
 fn allocations(output: &str) -> impl Iterator<Item = u32> {
     output.lines().filter_map(|line| line.strip_prefix("@allocated ")?.parse().ok())
 }

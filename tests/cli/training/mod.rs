@@ -1,9 +1,13 @@
 //! `detector train` and `detector plan`.
 
+mod backup_folder;
+mod full_disk;
 mod memory;
 mod never_lost;
 mod reports;
 mod results;
 mod resuming;
+mod state_format;
+mod stopping;
 pub mod toy;
-mod watch;
+pub mod watch;

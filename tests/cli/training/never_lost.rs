@@ -1,58 +1,15 @@
 //! Whatever happens to a run, the work that is on disk stays.
 
-use super::toy::{BEST, FINAL, LAST, STATE, TRAIN, Toy, files_in, iteration_of, metrics};
-use super::watch::{Watched, interposed};
-use crate::project::{Project, Run};
+use super::toy::{BEST, ENDLESS, FINAL, LAST, STATE, TRAIN, Toy};
+use super::toy::{files_in, iteration_of, metrics, trained};
+use super::watch::{Watched, interposed, on_full_disk};
+use crate::project::Project;
 use std::collections::BTreeMap;
 use std::fs;
-use std::process::Command;
-use std::time::Duration;
-
-const ENDLESS: Toy = Toy { net: "max_batches=1000000", head: "", data: "savelast=1000000" };
-
-fn trained(toy: Toy, flags: &str) -> Project {
-    let project = toy.create();
-    project.succeed(&format!("{TRAIN} -seed 1 {flags}"));
-    project
-}
 
 fn backups(project: &Project) -> BTreeMap<String, Vec<u8>> {
     let names = files_in(project, "backup").into_iter().filter(|name| !name.ends_with(".jsonl"));
     names.map(|name| (name.clone(), project.read(&format!("backup/{name}")))).collect()
-}
-
-#[test]
-fn a_signal_saves_the_last_iteration() {
-    for (signal, code) in [("INT", 130), ("TERM", 143), ("HUP", 129)] {
-        let project = ENDLESS.create();
-        let mut run = Watched::start(project.command(TRAIN));
-        assert_eq!(run.until_iteration(3).signal(signal).wait().code(), Some(code), "{}", run.seen);
-        let done = run.seen.matches("avg loss").count() as u64;
-        assert_eq!(iteration_of(&project.read(LAST)), done);
-        assert!(run.seen.contains(&format!("To go on, train from {LAST}")));
-        assert!(project.path(STATE).exists() && !project.path(FINAL).exists());
-    }
-}
-
-#[test]
-fn a_run_that_waits_for_a_hung_disk_can_still_be_stopped_and_saves() {
-    let project = ENDLESS.create();
-    let mut run = Watched::start(project.command(TRAIN));
-    run.until_iteration(1);
-    assert!(Command::new("mkfifo").arg(project.path("hung")).status().unwrap().success());
-    fs::rename(project.path("hung"), project.path("0.png")).unwrap();
-    // The loader reaches the file within a few iterations.
-    std::thread::sleep(Duration::from_millis(500));
-    assert_eq!(run.signal("TERM").wait().code(), Some(143), "{}", run.seen);
-    assert!(project.path(LAST).exists());
-}
-
-#[test]
-fn a_closed_pipe_saves_a_checkpoint() {
-    let project = ENDLESS.create();
-    let mut run = Watched::start(project.command(TRAIN));
-    assert_eq!(run.until_iteration(3).close_output().wait().code(), Some(141));
-    assert!(iteration_of(&project.read(LAST)) >= 3);
 }
 
 #[test]
@@ -114,89 +71,6 @@ fn weights_past_max_batches_write_nothing_without_clear() {
 }
 
 #[test]
-fn a_second_run_on_the_same_names_refuses() {
-    let project = ENDLESS.create();
-    let mut first = Watched::start(project.command(TRAIN));
-    first.until_iteration(1);
-    assert!(project.fail(TRAIN).stderr.contains("another run is writing backup/toy_*.weights"));
-    Toy::default().configure(&project);
-    project.write("other.cfg", project.read("toy.cfg"));
-    project.succeed("detector train toy.data other.cfg");
-    first.kill();
-    project.succeed(TRAIN);
-}
-
-#[test]
-fn the_backup_folder_is_created_or_refused_at_the_start() {
-    assert!(
-        trained(Toy { data: "backup=a/b", ..Toy::default() }, "")
-            .path("a/b/toy_final.weights")
-            .exists()
-    );
-    let run = Toy { data: "backup=list.txt/b", ..Toy::default() }.create().fail(TRAIN);
-    assert!(
-        run.stderr.contains("set backup=") && !run.stdout.contains("avg loss"),
-        "{}",
-        run.stderr
-    );
-}
-
-#[test]
-fn a_full_disk_at_any_write_is_told_and_loses_nothing() {
-    let toy = Toy { net: "max_batches=4 ema_alpha=.9", head: "", data: "saveweights=2" };
-    let project = toy.create();
-    for file in [
-        "backup/toy_2.weights",
-        "backup/toy_ema.weights",
-        "backup/toy_metrics.jsonl",
-        "chart.png",
-        "chart_toy.png",
-        "aug_1_0_0.jpg",
-        BEST,
-        FINAL,
-        LAST,
-        STATE,
-    ] {
-        project.succeed(&format!("{TRAIN} -map -show_imgs -seed 1"));
-        let pair = || [LAST, STATE].map(|file| project.read(file));
-        let (before, pair_before) = (project.read(file), pair());
-        project.write("full", "");
-        let mut command = interposed(&project, &format!("{TRAIN} -map -show_imgs -seed 2"));
-        let run = Run::of(command.env("FULL_DISK", file.trim_start_matches("backup/")));
-        let is_told = |line: &str| line.contains(file) && line.contains("No space left on device");
-        assert!(run.stderr.lines().any(is_told), "{file}: {}", run.stderr);
-        if file == BEST {
-            let kept = run.stderr.split_once("it is kept as ").unwrap().1.lines().next().unwrap();
-            assert!(project.read(kept) == before && !project.path(BEST).exists());
-        } else {
-            assert!(project.read(file) == before, "{file}");
-        }
-        if file == FINAL {
-            assert!(run.stderr.contains(&format!("the same weights are in {LAST}")));
-            assert_eq!(iteration_of(&project.read(LAST)), 4);
-        }
-        assert_eq!(run.success, file != FINAL, "{file}");
-        assert!(![LAST, STATE].contains(&file) || pair() == pair_before, "{file}");
-        let is_litter = |name: &String| name.ends_with(".partial") || name.ends_with(".new");
-        assert!(!files_in(&project, "backup").iter().any(is_litter), "{file}");
-    }
-}
-
-#[test]
-fn saving_is_tried_again_when_the_disk_has_room() {
-    let project = Toy { data: "savelast=2", ..ENDLESS }.create();
-    project.write("full", "");
-    let mut command = interposed(&project, TRAIN);
-    command.env("FULL_DISK", "backup");
-    let mut run = Watched::start(command);
-    run.until("toy_last.state.new: cannot write").until("toy_last.state.new: cannot write");
-    fs::remove_file(project.path("full")).unwrap();
-    run.until("Saving weights").until("avg loss").kill();
-    assert!(project.path(LAST).exists() && project.path(STATE).exists());
-    assert_eq!(run.seen.matches("cannot write the metrics").count(), 1);
-}
-
-#[test]
 fn bad_files_are_told_once_with_a_count_before_iteration_1() {
     let project = Toy::default().create();
     project.write("0.png", "");
@@ -225,19 +99,129 @@ fn a_run_from_iteration_0_sets_the_earlier_best_aside_even_its_own_input() {
 }
 
 #[test]
-fn a_start_behind_the_last_checkpoint_is_warned_of() {
-    let project = trained(Toy { data: "saveweights=2", ..Toy::default() }, "");
-    let stderr = project.succeed(&format!("{TRAIN} backup/toy_2.weights")).stderr;
-    assert!(stderr.contains("starts at iteration 2 and will replace this file"), "{stderr}");
-    Toy { net: "max_batches=7", ..Toy::default() }.configure(&project);
-    assert!(!project.succeed(&format!("{TRAIN} {LAST}")).stderr.contains("will replace"));
-}
-
-#[test]
 fn a_best_file_that_is_the_backbone_is_loaded_before_it_is_set_aside() {
     let project = trained(Toy::default(), "");
     project.succeed(&format!("partial toy.cfg {LAST} {BEST} 1"));
     let backbone = project.read(BEST);
     project.succeed(&format!("{TRAIN} {BEST} -map"));
     assert_eq!(project.read("backup/toy_best.old1.weights"), backbone);
+}
+
+#[test]
+fn a_run_that_starts_behind_sets_the_checkpoint_aside_and_that_still_resumes_exactly() {
+    let project = trained(Toy { data: "saveweights=2", ..Toy::default() }, "");
+    let [last, state] = [LAST, STATE].map(|file| project.read(file));
+    let stderr = project.succeed(&format!("{TRAIN} backup/toy_2.weights -seed 2")).stderr;
+    assert!(stderr.contains("starts at iteration 2, and will set this file aside"), "{stderr}");
+    assert_eq!(stderr.matches("it is kept as backup/toy_last").count(), 1, "{stderr}");
+    let kept = ["weights", "state"].map(|end| project.read(&format!("backup/toy_last.old1.{end}")));
+    assert!(kept == [last, state]);
+
+    let longer = Toy { net: "max_batches=7", ..Toy::default() };
+    longer.configure(&project);
+    let stderr = project.succeed(&format!("{TRAIN} backup/toy_last.old1.weights")).stderr;
+    assert!(!stderr.contains("aside") && project.read(FINAL) == trained(longer, "").read(FINAL));
+}
+
+#[test]
+fn a_run_from_iteration_0_overwrites_neither_the_earlier_result_nor_its_input() {
+    let project = trained(Toy { data: "saveweights=2", ..Toy::default() }, "");
+    let before = backups(&project);
+    project.succeed(&format!("{TRAIN} backup/toy_4.weights -clear -seed 2"));
+    let after = backups(&project);
+    for label in ["4", "last", "final"] {
+        let [name, kept] = ["", ".old1"].map(|mark| format!("toy_{label}{mark}.weights"));
+        assert!(after[&kept] == before[&name] && after[&name] != before[&name], "{label}");
+    }
+}
+
+#[test]
+fn a_loss_that_is_not_finite_skips_the_step_though_the_gradients_are() {
+    let project = trained(Toy::default(), "");
+    let before = project.read(LAST);
+    // Deltas of this size are finite, and their squares are not.
+    Toy { net: "max_batches=8", head: "obj_normalizer=1e22", data: "" }.configure(&project);
+    project.succeed(&format!("{TRAIN} {LAST}"));
+    let last = metrics(&project, "iteration").pop().unwrap();
+    assert!(last["loss"].is_null() && last["skipped"] == true, "{last}");
+    assert!(project.read(FINAL)[20..] == before[20..]);
+}
+
+const PREVIOUS: &str = "backup/toy_previous.weights";
+/// Its `_last` of iteration 100 is spoilt.
+const DIVERGING: Toy =
+    Toy { net: "max_batches=300 policy=steps steps=100 scales=1e8", head: "", data: "savelast=50" };
+
+#[test]
+fn a_run_that_diverges_just_as_it_saves_still_has_the_checkpoint_before() {
+    let project = DIVERGING.create();
+    let stderr = project.fail(&format!("{TRAIN} -seed 1")).stderr;
+    assert!(stderr.contains("resume from backup/toy_previous.weights"), "{stderr}");
+    assert!(metrics(&project, "error")[0]["message"].as_str().unwrap().contains("diverged"));
+    let good = project.read(PREVIOUS);
+    // Neither a full disk nor a second failure costs the good checkpoint.
+    on_full_disk(&project, &format!("{TRAIN} {PREVIOUS}"), "backup/");
+    let stderr = project.fail(&format!("{TRAIN} {PREVIOUS}")).stderr;
+    let kept = "backup/toy_previous.old1.weights";
+    assert!(stderr.contains(&format!("it is kept as {kept}")) && project.read(kept) == good);
+    let sane = Toy { net: "max_batches=60", ..Toy::default() };
+    sane.configure(&project);
+    project.succeed(&format!("{TRAIN} {kept}"));
+    assert!(project.read(FINAL) == trained(sane, "").read(FINAL));
+}
+
+#[test]
+fn a_run_inherits_previous_from_a_copy_of_last_too() {
+    let project = Toy { data: "savelast=2", ..ENDLESS }.create();
+    Watched::start(project.command(TRAIN)).until_iteration(9).kill();
+    project.write("copy.weights", project.read(LAST));
+    let net = format!("max_batches={}", iteration_of(&project.read(LAST)) + 1);
+    Toy { net: &net, ..Toy::default() }.configure(&project);
+    project.succeed(&format!("{TRAIN} copy.weights"));
+    assert!(!files_in(&project, "backup").iter().any(|name| name.contains("previous")));
+}
+
+#[test]
+fn a_run_deletes_only_its_own_previous() {
+    let project = Toy { data: "savelast=2", ..Toy::default() }.create();
+    project.write(PREVIOUS, "the user's own");
+    project.succeed(TRAIN);
+    let mut names = files_in(&project, "backup");
+    names.retain(|name| name.contains("previous") || name.contains("outgoing"));
+    assert_eq!(names, ["toy_previous.old1.weights"]);
+    assert_eq!(project.text("backup/toy_previous.old1.weights"), "the user's own");
+}
+
+#[test]
+fn a_run_that_was_stopped_and_resumed_still_keeps_the_earlier_final() {
+    let project = trained(Toy::default(), "");
+    let model = project.read(FINAL);
+    ENDLESS.configure(&project);
+    let mut run = Watched::start(project.command(&format!("{TRAIN} {FINAL} -clear")));
+    run.until_iteration(3).signal("TERM").wait();
+    let net = format!("max_batches={}", iteration_of(&project.read(LAST)) + 1);
+    Toy { net: &net, ..Toy::default() }.configure(&project);
+    project.succeed(&format!("{TRAIN} {LAST}"));
+    assert!(project.read("backup/toy_final.old1.weights") == model);
+}
+
+#[test]
+fn a_kill_while_an_earlier_checkpoint_is_set_aside_leaves_it_in_place() {
+    for disk in ["ANY_DISK", "BARE_DISK"] {
+        let project = trained(Toy::default(), "");
+        let before = [LAST, STATE].map(|file| project.read(file));
+        let mut command = interposed(&project, &format!("{TRAIN} -seed 2"));
+        command.env(disk, "1").env("HUNG_DISK", "toy_last.weights.partial").env("HUNG_AFTER", "0");
+        Watched::start(command).until(&format!("Saving weights to {LAST}")).kill();
+        assert!([LAST, STATE].map(|file| project.read(file)) == before, "{disk}");
+        assert!(project.read("backup/toy_last.old1.weights") == before[0], "{disk}");
+    }
+}
+
+#[test]
+fn a_run_that_fails_before_it_starts_leaves_no_open_record() {
+    let project = trained(Toy::default(), "");
+    project.write("short.weights", &project.read(FINAL)[..100]);
+    project.fail(&format!("{TRAIN} short.weights -clear"));
+    assert_eq!(metrics(&project, "start").len(), 1);
 }

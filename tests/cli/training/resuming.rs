@@ -140,7 +140,7 @@ fn keys_for_foreign_weights_do_not_apply_to_a_checkpoint() {
         let cfg = project.text("toy.cfg").replace("pad=1", &format!("pad=1\n{key}=1"));
         project.write("toy.cfg", cfg);
         let stderr = project.succeed(&format!("{TRAIN} {LAST} -map -iou_thresh .2")).stderr;
-        assert!(project.read(FINAL) == expected && !stderr.contains("kept as"), "{key}: {stderr}");
+        assert!(project.read(FINAL) == expected && !stderr.contains("best.old"), "{key}: {stderr}");
     }
 }
 

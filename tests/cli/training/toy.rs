@@ -63,6 +63,14 @@ impl Toy<'_> {
     }
 }
 
+pub const ENDLESS: Toy = Toy { net: "max_batches=1000000", head: "", data: "savelast=1000000" };
+
+pub fn trained(toy: Toy, flags: &str) -> Project {
+    let project = toy.create();
+    project.succeed(&format!("{TRAIN} -seed 1 {flags}"));
+    project
+}
+
 fn merge(own: &str, defaults: &str) -> String {
     fn key(pair: &str) -> Option<&str> {
         pair.split('=').next()

@@ -1,8 +1,8 @@
 //! A run in the background, whose output is read as it comes.
 
-use crate::project::Project;
+use crate::project::{Project, Run};
 use std::io::{BufRead, BufReader, PipeReader, Read};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
 use std::sync::LazyLock;
 
@@ -20,16 +20,22 @@ impl Watched {
         Self { child, output: Some(BufReader::new(reader)), seen: String::new() }
     }
 
-    /// Reads to the end of the next line that contains `text`.
-    pub fn until(&mut self, text: &str) -> &mut Self {
+    /// The next line that contains `text`, unless the run ends first.
+    pub fn next_with(&mut self, text: &str) -> Option<String> {
         loop {
             let start = self.seen.len();
-            let read = self.output.as_mut().unwrap().read_line(&mut self.seen).unwrap();
-            assert!(read > 0, "the run ended before `{text}`:\n{}", self.seen);
+            if self.output.as_mut().unwrap().read_line(&mut self.seen).unwrap() == 0 {
+                return None;
+            }
             if self.seen[start..].contains(text) {
-                return self;
+                return Some(self.seen[start..].to_owned());
             }
         }
+    }
+
+    pub fn until(&mut self, text: &str) -> &mut Self {
+        assert!(self.next_with(text).is_some(), "the run ended before `{text}`:\n{}", self.seen);
+        self
     }
 
     pub fn until_iteration(&mut self, iteration: u64) -> &mut Self {
@@ -80,17 +86,28 @@ impl Drop for Watched {
     }
 }
 
+/// A library to preload, from a C file below `tests/cli`.
+pub fn compiled(source: &str) -> PathBuf {
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cli").join(source);
+    let library = Path::new(env!("CARGO_TARGET_TMPDIR"))
+        .join(source.file_name().unwrap())
+        .with_extension("so");
+    let mut compiler = Command::new("cc");
+    compiler.args(["-shared", "-fPIC", "-O1", "-Wall", "-Werror", "-o"]).args([&library, &source]);
+    assert!(compiler.status().unwrap().success());
+    library
+}
+
 /// The program with `interpose.c` between it and the C library.
 pub fn interposed(project: &Project, words: &str) -> Command {
-    static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
-        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/training/interpose.c");
-        let library = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("interpose.so");
-        let mut compiler = Command::new("cc");
-        compiler.args(["-shared", "-fPIC", "-O1", "-Wall", "-Werror", source, "-o"]).arg(&library);
-        assert!(compiler.status().unwrap().success());
-        library
-    });
+    static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| compiled("training/interpose.c"));
     let mut command = project.command(words);
     command.env("LD_PRELOAD", &*LIBRARY);
     command
+}
+
+/// Runs the program while no file whose path contains `part` can be written.
+pub fn on_full_disk(project: &Project, words: &str, part: &str) -> Run {
+    project.write("full", "");
+    Run::of(interposed(project, words).env("FULL_DISK", part))
 }

@@ -27,6 +27,9 @@ const CFG: &str = include_str!("sample.cfg");
 const DATA: &str =
     "classes=2\ntrain=train.txt\nvalid=valid.txt\nnames=obj.names\nbackup=backup\nsavelast=50\n";
 const LABELS: &str = "0 0.5 0.25 0.125 0.375\n1 0.9 0.9 0.3 0.05\n1 0.1 0.1 0.4 0.2 0.3 0.6\n";
+/// Without its first 16 bytes and its checksum.
+const STATE: &[u8] = b"momentum\x08\0\0\0\0\0\0\0\0\0\x80?\0\0\0@run     P\0\0\0\0\0\0\0\
+    01234567890123456789012345678901234567890123456789012345678901234567890123456789";
 
 pub static ALL: [Parser; 5] = [
     Parser { name: "cfg", sample: CFG.as_bytes(), exercise: cfg },
@@ -37,7 +40,7 @@ pub static ALL: [Parser; 5] = [
         sample: b"\0\0\0\0\x02\0\0\0\x05\0\0\0@\0\0\0\0\0\0\0\0\0\x80?",
         exercise: weights,
     },
-    Parser { name: "state", sample: &[0; 120], exercise: state },
+    Parser { name: "state", sample: STATE, exercise: state },
 ];
 
 fn cfg(bytes: &[u8], path: &Path) -> bool {
@@ -113,7 +116,7 @@ fn weights(bytes: &[u8], path: &Path) -> bool {
     let accepted = file.read(0, &mut floats).is_ok();
     let Some(body) = bytes.get(file.header.bytes() as usize..) else { return false };
     assert!(body.starts_with(bytemuck::cast_slice(&floats)));
-    assert_eq!(accepted, !floats.iter().any(|float| float.is_nan()));
+    assert_eq!(accepted, floats.iter().all(|float| float.is_finite()));
     accepted
 }
 
@@ -123,15 +126,13 @@ fn state(bytes: &[u8], path: &Path) -> bool {
     sealed.extend(xxhash_rust::xxh3::xxh3_64(&sealed).to_le_bytes());
     let accepts = |bytes: &[u8]| {
         put(path, bytes);
-        let Ok(mut file) = StateFile::open(path) else { return false };
+        let Ok(file) = StateFile::open(path) else { return false };
         for array in Array::ALL {
-            let mut floats = 0;
-            let count = |_, chunk: &[f32]| {
-                floats += chunk.len();
-                Ok(())
-            };
-            file.read(array, count).unwrap();
-            assert!(floats == file.floats(array) && floats <= bytes.len() / 4);
+            assert!(file.floats(array) <= bytes.len() / 4);
+            let mut floats = vec![0.0; file.floats(array)];
+            file.read(array, 0, &mut floats).unwrap();
+            assert!(file.read(array, 1, &mut floats).is_err());
+            assert!(file.read(array, usize::MAX, &mut [0.0]).is_err());
         }
         true
     };

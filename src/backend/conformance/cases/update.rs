@@ -4,13 +4,14 @@ use super::{Builder, Layout, Suite};
 use crate::backend::Store;
 use crate::ops::{Op, Optimizer, Param, Pass, Trainable, Update};
 
-/// Which gradient is not finite.
+/// What is not finite.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {
     None,
     NanWeight,
     InfiniteWeight,
     NanStatistic,
+    NanRate,
 }
 
 pub(super) fn add(suite: &mut Suite) {
@@ -25,6 +26,8 @@ pub(super) fn add(suite: &mut Suite) {
         (sgd, true, Fault::None),
         (sgd, false, Fault::NanStatistic),
         (adam, false, Fault::None),
+        (sgd, true, Fault::NanRate),
+        (sgd, true, Fault::None),
     ];
     for (i, (optimizer, average, fault)) in settings.into_iter().enumerate() {
         let name = format!("{optimizer:?}, average {average}, fault {fault:?}");
@@ -65,6 +68,7 @@ fn update(b: &mut Builder, optimizer: Optimizer, average: bool, fault: Fault) {
         Fault::NanWeight => gradients[tensors[0].param.range().end - 1] = f32::NAN,
         Fault::InfiniteWeight => gradients[tensors[2].param.offset] = f32::NEG_INFINITY,
         Fault::NanStatistic => gradients[rolling[1].offset + 9] = f32::NAN,
+        Fault::NanRate => b.trial.scalars.rate = f32::NAN,
     }
     b.trial.stores[Store::Skipped as usize].push(f32::from(fault == Fault::None));
     b.compare("the flag of a skipped step".into(), Store::Skipped, 0..1, false);

@@ -26,9 +26,10 @@ impl Encoder<'_> {
             b2,
             epsilon,
         };
-        self.launch(Launch::new(c"begin_update", Grid::SINGLE).with(optimizer));
+        let scalars = self.layout.scalars;
+        self.launch(Launch::new(c"begin_update", Grid::SINGLE).with(optimizer).with(scalars));
         if blocks > 0 {
-            let (grid, scalars) = (Grid::of_blocks(blocks), self.layout.scalars);
+            let grid = Grid::of_blocks(blocks);
             self.launch(Launch::new(c"check_gradients", grid).with(optimizer));
             self.launch(Launch::new(c"apply_gradients", grid).with(optimizer).with(scalars));
         }

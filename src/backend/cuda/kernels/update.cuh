@@ -42,7 +42,9 @@ DEVICE void store_quad(float* array, uint64_t index, const Lanes<4>& values) {
             float4{values[0], values[1], values[2], values[3]};
 }
 
-KERNEL begin_update(Optimizer optimizer) { *optimizer.skipped = 0.0f; }
+KERNEL begin_update(Optimizer optimizer, const Scalars* scalars) {
+    *optimizer.skipped = is_finite(scalars->rate) ? 0.0f : 1.0f;
+}
 
 KERNEL check_gradients(Optimizer optimizer) {
     bool finite = true;

@@ -1,18 +1,19 @@
 //! Lettering in GNU Unifont, which is built in and covers CJK and most other scripts.
 
+mod arabic;
+mod line;
+
 use super::draw::visible;
 use super::{Colour, Picture, Point};
+use line::{Cluster, lay_out};
 use std::ops::Range;
 use unifont::Glyph;
 
 /// The font is a bitmap this high, so multiples of it are sharpest.
 const GLYPH_HEIGHT: f32 = 16.0;
 
-fn glyphs(text: &str) -> impl Iterator<Item = &'static Glyph> {
-    text.chars().filter_map(|letter| {
-        let letter = if letter.is_control() { ' ' } else { letter };
-        unifont::get_glyph(letter).or_else(|| unifont::get_glyph(char::REPLACEMENT_CHARACTER))
-    })
+fn base_glyph(cluster: &Cluster) -> Option<&'static Glyph> {
+    unifont::get_glyph(cluster.base).or_else(|| unifont::get_glyph(char::REPLACEMENT_CHARACTER))
 }
 
 fn advance(glyph: &Glyph, height: usize) -> usize {
@@ -20,28 +21,38 @@ fn advance(glyph: &Glyph, height: usize) -> usize {
 }
 
 pub fn text_width(text: &str, height: usize) -> usize {
-    glyphs(text).map(|glyph| advance(glyph, height)).sum()
+    lay_out(text).iter().filter_map(base_glyph).map(|glyph| advance(glyph, height)).sum()
 }
 
 impl Picture {
     /// One line of text, `height` pixels high, from its top left corner.
     pub fn text(&mut self, (mut left, top): Point, text: &str, height: usize, colour: Colour) {
+        for cluster in lay_out(text).iter().filter(|_| height > 0) {
+            let Some(base) = base_glyph(cluster) else { continue };
+            let width = advance(base, height) as i32;
+            let marks = cluster.marks.iter().filter_map(|&mark| unifont::get_glyph(mark));
+            for glyph in std::iter::once(base).chain(marks) {
+                let centred = left.saturating_add((width - advance(glyph, height) as i32) / 2);
+                self.glyph((centred, top), glyph, height, colour);
+            }
+            left = left.saturating_add(width);
+        }
+    }
+
+    fn glyph(&mut self, (left, top): Point, glyph: &Glyph, height: usize, colour: Colour) {
         let (size, step) = (self.size(), GLYPH_HEIGHT / height as f32);
         let covered = |at: usize, start: i32| {
             let from = (at as i64 - i64::from(start)) as f32 * step;
             from..from + step
         };
-        for glyph in glyphs(text).filter(|_| height > 0) {
-            let right = left.saturating_add(advance(glyph, height) as i32);
-            for y in visible(top, top.saturating_add(height as i32 - 1), size.height) {
-                for x in visible(left, right - 1, size.width) {
-                    let ink = ink(glyph, &covered(x, left), &covered(y, top)) / (step * step);
-                    if ink > 0.0 {
-                        self.paint(x..x + 1, y, colour, ink);
-                    }
+        let right = left.saturating_add(advance(glyph, height) as i32);
+        for y in visible(top, top.saturating_add(height as i32 - 1), size.height) {
+            for x in visible(left, right - 1, size.width) {
+                let ink = ink(glyph, &covered(x, left), &covered(y, top)) / (step * step);
+                if ink > 0.0 {
+                    self.paint(x..x + 1, y, colour, ink);
                 }
             }
-            left = right;
         }
     }
 }
@@ -73,6 +84,13 @@ mod tests {
     fn cjk_has_wide_glyphs_of_its_own() {
         assert_eq!((text_width("cat", 16), text_width("猫", 16)), (24, 16));
         assert_ne!(lettered("猫", 16), lettered("犬", 16));
+    }
+
+    #[test]
+    fn a_combining_mark_is_drawn_over_its_letter() {
+        assert_eq!(text_width("x\u{301}", 16), text_width("x", 16));
+        assert_ne!(lettered("x\u{301}", 16), lettered("x", 16));
+        assert_eq!(lettered("e\u{301}", 16), lettered("\u{e9}", 16));
     }
 
     #[test]

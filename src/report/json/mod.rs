@@ -1,12 +1,17 @@
 //! Detections as JSON, in Darknet's layout down to the spaces.
 
+mod destination;
+
+pub use destination::{Destination, check_replaceable};
+
 use super::boxes::shown_classes;
 use crate::detect::Detections;
 use crate::error::{Error, Result};
 use crate::geometry::Rect;
+use crate::os::{Displaced, create_in_place, watched};
 use std::fmt::Write as _;
 use std::fs::File;
-use std::io::{Read as _, Write as _};
+use std::io::Write as _;
 use std::path::{Path, PathBuf};
 
 /// Records leave out scores up to this, whatever the threshold.
@@ -52,40 +57,29 @@ pub fn finite(value: f32) -> f32 {
     if value.is_nan() { 0.0 } else { value.clamp(f32::MIN, f32::MAX) }
 }
 
-/// Refuses a path that holds something other than JSON. No input is JSON, so this spares them all,
-/// even those that a list or standard input names only later.
-pub fn check_replaceable(path: &Path) -> Result<()> {
-    if !path.is_file() || path.extension().is_some_and(|end| end.eq_ignore_ascii_case("json")) {
-        return Ok(());
-    }
-    let mut start = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(256).read_to_end(&mut start));
-    read.map_err(|cause| Error::io("read the file", path, &cause))?;
-    start.retain(|byte| !byte.is_ascii_whitespace());
-    // A cfg starts with a bracket too.
-    if matches!(start[..], [] | [b'['] | [b'{', b'"', ..] | [b'[', b'{' | b']', ..]) {
-        return Ok(());
-    }
-    Err(Error::new("the results would replace this file, which is not JSON")
-        .in_file(path)
-        .remedy("give them another name, such as result.json"))
-}
-
 /// An array of records that is written as they come, since wrappers read it while it grows. It is
-/// closed on drop too, so that a run that fails still leaves valid JSON.
+/// closed on drop too, so that a run that fails still leaves valid JSON. If a write fails, the
+/// earlier file of its name comes back.
 #[derive(Debug)]
 pub struct RecordFile {
     file: Option<File>,
     path: PathBuf,
+    earlier: Displaced,
     separator: &'static str,
 }
 
 impl RecordFile {
     pub fn create(path: &Path) -> Result<Self> {
         check_replaceable(path)?;
-        let file =
-            File::create(path).map_err(|cause| Error::io("create the file", path, &cause))?;
-        let mut records = Self { file: Some(file), path: path.to_owned(), separator: "" };
+        Self::replace(path)
+    }
+
+    /// As `create`, whatever the file holds.
+    pub fn replace(path: &Path) -> Result<Self> {
+        let mut earlier = Displaced::from(path);
+        let file = create_in_place(path)
+            .map_err(|cause| earlier.restore(Error::io("create the file", path, &cause)))?;
+        let mut records = Self { file: Some(file), path: path.to_owned(), earlier, separator: "" };
         records.write("[\n")?;
         Ok(records)
     }
@@ -102,8 +96,11 @@ impl RecordFile {
     }
 
     fn write(&mut self, text: &str) -> Result<()> {
-        let written = self.file.as_mut().map_or(Ok(()), |file| file.write_all(text.as_bytes()));
-        written.map_err(|cause| Error::io("write the file", &self.path, &cause))
+        let Some(file) = &mut self.file else { return Ok(()) };
+        watched(&self.path, || file.write_all(text.as_bytes())).map_err(|cause| {
+            self.file = None;
+            self.earlier.restore(Error::io("write the file", &self.path, &cause))
+        })
     }
 }
 

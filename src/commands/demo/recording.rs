@@ -1,0 +1,51 @@
+//! The video file of `-out_filename`.
+
+use crate::error::{Error, Result};
+use crate::geometry::Size;
+use crate::image::{Pixels, VideoWriter};
+use crate::os::{self, Displaced};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+/// OpenCV keeps quiet about a full disk, so the disk is tried this often.
+const CHECKING: Duration = Duration::from_secs(1);
+
+/// If writing fails, the earlier file of its name comes back.
+pub struct Recording<'a> {
+    path: &'a Path,
+    writer: Option<VideoWriter>,
+    earlier: Displaced,
+    checked: Instant,
+}
+
+impl<'a> Recording<'a> {
+    pub fn create(path: &'a Path, size: Size, rate: f64) -> Result<Self> {
+        check_room(path)?;
+        let mut earlier = Displaced::from(path);
+        let writer = os::watched(path, || VideoWriter::create(path, size, rate))
+            .map_err(|error| earlier.restore(error))?;
+        Ok(Self { path, writer: Some(writer), earlier, checked: Instant::now() })
+    }
+
+    pub fn write(&mut self, frame: Pixels<'_>) -> Result<()> {
+        let Some(writer) = &mut self.writer else { return Ok(()) };
+        let mut written = os::watched(self.path, || writer.write(frame));
+        if self.checked.elapsed() >= CHECKING {
+            self.checked = Instant::now();
+            written = written.and_then(|()| check_room(self.path));
+        }
+        written.map_err(|error| {
+            self.writer = None;
+            self.earlier.restore(error)
+        })
+    }
+
+    pub fn close(mut self) -> Result<()> {
+        os::watched(self.path, || self.writer = None);
+        check_room(self.path).map_err(|error| self.earlier.restore(error))
+    }
+}
+
+fn check_room(path: &Path) -> Result<()> {
+    os::check_room(path).map_err(|cause| Error::io("write the video", path, &cause))
+}

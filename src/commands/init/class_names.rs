@@ -1,0 +1,62 @@
+//! The files of class names that labelling tools leave among images and labels.
+
+use super::places::files_in;
+use crate::error::{Error, Result};
+use crate::format::{labels, list, names};
+use crate::report;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+/// Besides `*.names`.
+const NAME_FILES: [&str; 4] = ["classes.txt", "labels.txt", "_darknet.labels", "classes.labels"];
+
+pub fn read(path: &Path) -> Result<Vec<String>> {
+    let mut warnings = Vec::new();
+    let names = names::read(path, &mut warnings)?;
+    warnings.iter().for_each(report::warn);
+    Ok(names)
+}
+
+/// The longest list, which every other must begin: LabelImg adds names as it meets them.
+/// The file that a .data has `stated` stands in for every `*.names`.
+pub fn find<'a>(
+    folder: &Path,
+    images: impl Iterator<Item = &'a PathBuf>,
+    stated: Option<PathBuf>,
+) -> Result<Option<Vec<String>>> {
+    let holds_names = |path: &PathBuf| {
+        stated.is_none() && list::has_extension(path, &["names"])
+            || NAME_FILES.iter().any(|name| path.ends_with(name))
+    };
+    let (mut source, mut longest) = (None::<PathBuf>, Vec::new());
+    let folders = folders_of(folder, images);
+    let found = folders.iter().flat_map(|folder| files_in(folder)).filter(holds_names);
+    for path in stated.iter().cloned().chain(found) {
+        let names = names::read(&path, &mut Vec::new())?;
+        if let Some(other) = &source
+            && let Some(class) = names.iter().zip(&longest).position(|(this, that)| this != that)
+        {
+            let (this, that, other) = (&names[class], &longest[class], other.display());
+            let cause = format!("class {class} is `{this}` here, but `{that}` in {other}");
+            let remedy = "number the classes alike in all labels, then choose with -names FILE";
+            return Err(Error::new(cause).in_file(&path).remedy(remedy));
+        }
+        if names.len() > longest.len() {
+            (source, longest) = (Some(path), names);
+        }
+    }
+    source.as_deref().map(read).transpose()
+}
+
+/// `top`, each folder of images or labels, and those between.
+fn folders_of<'a>(top: &Path, images: impl Iterator<Item = &'a PathBuf>) -> BTreeSet<PathBuf> {
+    let mut folders = BTreeSet::from([top.to_owned()]);
+    let is_inside = |folder: &&Path| folder.starts_with(top) && folder.file_name().is_some();
+    for file in images.flat_map(|image| [image.clone(), labels::path_for(image)]) {
+        if let Some(parent) = file.parent().filter(|parent| !folders.contains(*parent)) {
+            let above = parent.ancestors().take_while(is_inside);
+            folders.extend(above.chain([parent]).map(Path::to_owned));
+        }
+    }
+    folders
+}

@@ -1,0 +1,54 @@
+//! Where the files lie that an export names, though it may come from another machine.
+
+use crate::error::Result;
+use crate::format::list::{self, ImageList};
+use crate::format::respell;
+use crate::os::{self, path_bytes, path_from_bytes};
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Component, Path, PathBuf};
+
+/// The visible entries of a folder, sorted.
+pub fn files_in(folder: &Path) -> BTreeSet<PathBuf> {
+    let mut entries = os::watched(folder, || fs::read_dir(folder)).into_iter().flatten().flatten();
+    let entries = std::iter::from_fn(|| os::watched(folder, || entries.next()));
+    let visible = entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    visible.map(|entry| entry.path()).collect()
+}
+
+pub fn slashed(named: &[u8]) -> PathBuf {
+    respell(path_from_bytes(named))
+}
+
+/// `root/named` as it is written, from `folder`; else its longest ending that exists there.
+pub fn locate(folder: &Path, root: &Path, named: &Path) -> Option<PathBuf> {
+    fn parts(path: &Path) -> Vec<Component<'_>> {
+        path.components().filter(|part| matches!(part, Component::Normal(_))).collect()
+    }
+    let whole = root.join(named);
+    // Of `valid/images`, the bare `images` would be another folder.
+    let shortest = if named.ends_with("images") && parts(named).len() > 1 { 2 } else { 1 };
+    let parts = parts(&whole);
+    let starts = 0..(parts.len() + 1).saturating_sub(shortest);
+    let endings = starts.map(|start| PathBuf::from_iter(&parts[start..]));
+    let places = [whole.clone()].into_iter().chain(endings).map(|path| folder.join(path));
+    places.map(|path| path.components().collect::<PathBuf>()).find(|path| os::exists(path))
+}
+
+/// The images of a folder or a list, which `description` names. Those of a list may be missing.
+pub fn images_at(place: &Path, description: &Path) -> Result<Vec<PathBuf>> {
+    if os::is_folder(place) {
+        return list::images_in(place);
+    }
+    let (list, mut images) = (ImageList::new(place, description), Vec::new());
+    let folder = description.parent().unwrap_or(Path::new(""));
+    list.for_each(|_, named| {
+        let plain = slashed(path_bytes(named));
+        // The working folder may hold another project with the same names.
+        let found = [place.with_file_name("").join(&plain), list.resolve(named)];
+        let found = found.into_iter().find(|path| os::exists(path));
+        images.push(found.or_else(|| locate(folder, Path::new(""), &plain)).unwrap_or(plain));
+        Ok(())
+    })?;
+    Ok(images)
+}

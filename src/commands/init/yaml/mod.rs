@@ -1,0 +1,164 @@
+//! The `data.yaml` of an Ultralytics, Roboflow or CVAT export.
+
+mod document;
+
+use super::places::{files_in, images_at, locate, slashed};
+use super::split::{Role, Split};
+use crate::error::{Error, Result};
+use crate::format::text::quote;
+use crate::format::{limits, list};
+use crate::os;
+use crate::report;
+use std::path::{Path, PathBuf};
+use yaml_rust2::Yaml;
+
+pub struct Description {
+    path: PathBuf,
+    document: Yaml,
+}
+
+/// One folder or list of images.
+struct Entry<'a> {
+    key: &'a str,
+    role: Role,
+    named: &'a str,
+}
+
+impl Description {
+    /// `data.yaml`, else the one YAML file in the folder that names training images.
+    pub fn find(folder: &Path) -> Result<Option<Self>> {
+        let usual = folder.join("data.yaml");
+        if os::exists(&usual) {
+            return Self::read(usual).map(Some);
+        }
+        let is_yaml = |path: &PathBuf| list::has_extension(path, &["yaml", "yml"]);
+        let readable = files_in(folder).into_iter().filter(is_yaml).flat_map(Self::read);
+        let mut found = readable.filter(|description| description.has_training());
+        match (found.next(), found.next()) {
+            (Some(first), Some(second)) => {
+                let cause = format!("{} describes a data set too", first.path.display());
+                Err(Error::new(cause).in_file(&second.path).remedy("name the one to use data.yaml"))
+            }
+            (only, _) => Ok(only),
+        }
+    }
+
+    fn read(path: PathBuf) -> Result<Self> {
+        Ok(Self { document: document::read(&path)?, path })
+    }
+
+    fn pairs(&self) -> impl Iterator<Item = (&str, &Yaml)> {
+        let pairs = self.document.as_hash().into_iter().flatten();
+        pairs.filter_map(|(key, value)| Some((key.as_str()?, value)))
+    }
+
+    fn value(&self, key: &str) -> &Yaml {
+        let found = self.pairs().find(|(name, _)| name.eq_ignore_ascii_case(key));
+        found.map_or(&Yaml::BadValue, |(_, value)| value)
+    }
+
+    /// Those of the first key of each role, since `val:` and `valid:` may both be there.
+    fn entries(&self, role: Role) -> impl Iterator<Item = Entry<'_>> {
+        let found =
+            self.pairs().find(|(key, value)| Role::named(key) == Some(role) && !value.is_null());
+        found.into_iter().flat_map(move |(key, value)| {
+            let values = value.as_vec().map_or(std::slice::from_ref(value), Vec::as_slice);
+            values
+                .iter()
+                .filter_map(Yaml::as_str)
+                .filter(|named| !named.trim().is_empty())
+                .map(move |named| Entry { key, role, named })
+        })
+    }
+
+    fn has_training(&self) -> bool {
+        self.entries(Role::Train).next().is_some()
+    }
+
+    pub fn split(&self) -> Result<Split> {
+        if !self.value("kpt_shape").is_badvalue() {
+            let error = self.error("`kpt_shape:` marks a set of keypoints, which would be misread");
+            return Err(error.remedy("export it for detection, with `class x y w h` on each line"));
+        }
+        if !self.has_training() {
+            let error = self.error("there is no `train:`");
+            return Err(error.remedy("name the folder of training images"));
+        }
+        let (mut split, mut taken) = (Split::new("as the YAML file says"), Vec::new());
+        for entry in self.entries(Role::Train).chain(self.entries(Role::Valid)) {
+            let Some(place) = self.locate(&entry) else {
+                let cause =
+                    format!("`{}:` names {}, which is not here", entry.key, quote(entry.named));
+                let missing = self.error(&cause).remedy("write its path from this file's folder");
+                // Roboflow names a validation folder even when it exports none.
+                if entry.role == Role::Train {
+                    return Err(missing);
+                }
+                report::warn(&missing);
+                continue;
+            };
+            self.refuse_repeat(&entry, &place, &taken)?;
+            split.add(entry.role, images_at(&place, &self.path)?);
+            taken.push((entry, place));
+        }
+        // They are only told apart from the others, so they need not be readable.
+        for place in self.entries(Role::Test).filter_map(|entry| self.locate(&entry)) {
+            split.add(Role::Test, images_at(&place, &self.path).unwrap_or_default());
+        }
+        Ok(split)
+    }
+
+    fn locate(&self, entry: &Entry) -> Option<PathBuf> {
+        let root = self.value("path").as_str().unwrap_or_default();
+        locate(self.path.parent()?, &slashed(root.as_bytes()), &slashed(entry.named.as_bytes()))
+    }
+
+    /// The very same words for training and validation are the usual way to state no split.
+    fn refuse_repeat(&self, entry: &Entry, place: &Path, taken: &[(Entry, PathBuf)]) -> Result<()> {
+        let repeated = taken.iter().find(|(other, there)| {
+            os::canonical(there).ok() == os::canonical(place).ok()
+                && (other.role == entry.role || other.named != entry.named)
+        });
+        let Some((other, _)) = repeated else { return Ok(()) };
+        let (first, second) = (quote(other.named), quote(entry.named));
+        let error = self.error(&format!("{first} and {second} both lead to {}", place.display()));
+        Err(error.remedy("write each path from this file's folder, and only once"))
+    }
+
+    /// From a list, or from a map of class numbers to names, in which a gap gets a number.
+    pub fn names(&self) -> Result<Option<Vec<String>>> {
+        let numbered: Option<Vec<(usize, &str)>> = match self.value("names") {
+            Yaml::BadValue | Yaml::Null => return Ok(None),
+            Yaml::Array(names) => names
+                .iter()
+                .enumerate()
+                .map(|(class, name)| Some((class, name.as_str()?)))
+                .collect(),
+            Yaml::Hash(names) => names
+                .iter()
+                .map(|(class, name)| Some((class.as_str()?.parse().ok()?, name.as_str()?)))
+                .collect(),
+            _ => None,
+        };
+        let numbered = numbered.ok_or_else(|| {
+            self.error("`names:` cannot be read")
+                .remedy("write a list of names, or a line `0: name` for each class")
+        })?;
+        let classes = numbered.iter().map(|(class, _)| class.saturating_add(1)).max().unwrap_or(0);
+        limits::check(classes, limits::CLASSES, "classes")
+            .map_err(|error| error.in_file(&self.path))?;
+        let mut names: Vec<_> = (0..classes).map(|class| format!("class_{class}")).collect();
+        for (class, name) in numbered.into_iter().filter(|(_, name)| !name.trim().is_empty()) {
+            names[class] = name.trim().replace(char::is_control, " ");
+        }
+        if let Some(stated) = self.value("nc").as_str().filter(|nc| nc.parse() != Ok(classes)) {
+            let cause = format!("`nc:` is {}, but there are {classes} names", quote(stated));
+            report::warn(&self.error(&cause).remedy("the names count: add any that are missing"));
+        }
+        Ok((classes > 0).then_some(names))
+    }
+
+    fn error(&self, cause: &str) -> Error {
+        Error::new(cause).in_file(&self.path)
+    }
+}

@@ -1,0 +1,18 @@
+//! What the loader's threads have to tell.
+
+use crate::error::Warning;
+use std::path::PathBuf;
+
+/// Something that the user should hear of, and that does not stop the work.
+#[derive(Clone, Debug)]
+pub struct Incident {
+    pub warning: Warning,
+    /// An image that could not be read. Each is reported once.
+    pub unreadable: Option<PathBuf>,
+}
+
+impl From<Warning> for Incident {
+    fn from(warning: Warning) -> Self {
+        Self { warning, unreadable: None }
+    }
+}

@@ -1,0 +1,29 @@
+//! Functions that run around every `fork`.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+pub struct ForkHandlers {
+    /// For before the fork, and after it in the parent and in the child.
+    handlers: [unsafe extern "C" fn(); 3],
+    /// Not a `Once`, which a child could inherit in its running state.
+    is_installed: AtomicBool,
+}
+
+impl ForkHandlers {
+    pub const fn new(
+        before: extern "C" fn(),
+        in_parent: extern "C" fn(),
+        in_child: extern "C" fn(),
+    ) -> Self {
+        Self { handlers: [before, in_parent, in_child], is_installed: AtomicBool::new(false) }
+    }
+
+    /// Only the first call has an effect.
+    pub fn install(&self) {
+        if !self.is_installed.swap(true, Ordering::Relaxed) {
+            let [before, in_parent, in_child] = self.handlers.map(Some);
+            // SAFETY: they are safe functions, and libc drops them if the library is unloaded.
+            unsafe { libc::pthread_atfork(before, in_parent, in_child) };
+        }
+    }
+}

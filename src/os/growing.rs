@@ -1,0 +1,110 @@
+//! Files that are written bit by bit, since others read them as they grow.
+
+use super::atomic::{hidden_twin, real_path};
+use super::{Watched, discard, is_direct, rename, watched};
+use crate::error::Error;
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+
+/// Adds all of `lines` or none. The file is opened anew each time, which lets users move it and
+/// cloud mounts upload it.
+pub fn append_lines(path: &Path, lines: &[u8]) -> io::Result<()> {
+    watched(path, || {
+        let mut file = File::options().read(true).append(true).create(true).open(path)?;
+        let (length, mut last) = (file.metadata()?.len(), [b'\n']);
+        if length > 0 {
+            file.seek(SeekFrom::End(-1))?;
+            file.read_exact(&mut last)?;
+        }
+        // A power cut or an editor may have left the last line open.
+        let text = [if last == [b'\n'] { &b""[..] } else { b"\n" }, lines].concat();
+        file.write_all(&text).inspect_err(|_| _ = file.set_len(length))
+    })
+}
+
+/// Fails if the disk that `path` is on is full. For writers that would not say so.
+pub fn check_room(path: &Path) -> io::Result<()> {
+    let probe = hidden_twin(&real_path(path), ".room")?;
+    let written = watched(path, || File::create(&probe))
+        .and_then(|file| Watched(path, file).write_all(&[0xff; 16 << 10]));
+    discard(&probe);
+    use io::ErrorKind::{QuotaExceeded, StorageFull};
+    written.or_else(|cause| {
+        if matches!(cause.kind(), StorageFull | QuotaExceeded) { Err(cause) } else { Ok(()) }
+    })
+}
+
+/// The earlier file of a name that is being written in place. It waits as `.NAME.previous`, and is
+/// deleted on drop.
+#[derive(Debug)]
+pub struct Displaced {
+    path: PathBuf,
+    aside: Option<PathBuf>,
+}
+
+impl Displaced {
+    /// Leaves an empty file with the same permissions. What is no plain file or cannot be renamed,
+    /// such as a file mounted into a container, stays where it is.
+    pub fn from(named: &Path) -> Self {
+        let path = real_path(named);
+        let displace = || {
+            let earlier =
+                fs::metadata(&path).ok().filter(|file| file.is_file() && file.len() > 0)?;
+            let aside = hidden_twin(&path, ".previous").ok()?;
+            fs::rename(&path, &aside).ok()?;
+            _ = File::create(&path).and_then(|file| file.set_permissions(earlier.permissions()));
+            Some(aside)
+        };
+        Self { aside: if is_direct(named) { None } else { watched(named, displace) }, path }
+    }
+
+    /// Brings the earlier file back after `error`, and keeps the new one as `NAME.incomplete`.
+    pub fn restore(&mut self, error: Error) -> Error {
+        let Some(aside) = self.aside.take() else { return error };
+        let incomplete = self.path.with_added_extension("incomplete");
+        let is_begun = watched(&self.path, || fs::metadata(&self.path))
+            .is_ok_and(|file| file.len() > 0)
+            && rename(&self.path, &incomplete).is_ok();
+        if rename(&aside, &self.path).is_err() {
+            error.remedy(format!("the earlier file is now {}", aside.display()))
+        } else if is_begun {
+            error.remedy(format!("the earlier file stays, and the new is {}", incomplete.display()))
+        } else {
+            error
+        }
+    }
+}
+
+impl Drop for Displaced {
+    fn drop(&mut self) {
+        self.aside.iter().for_each(|aside| discard(aside));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::os::fixture;
+
+    #[test]
+    fn lines_start_on_a_line_of_their_own() {
+        let folder = fixture(&[("a", "unfinish")]);
+        let path = folder.path().join("a");
+        [b"one\n", b"two\n"].iter().for_each(|&line| append_lines(&path, line).unwrap());
+        assert_eq!(fs::read_to_string(path).unwrap(), "unfinish\none\ntwo\n");
+    }
+
+    #[test]
+    fn the_earlier_file_comes_back_only_after_a_failure() {
+        let folder = fixture(&[("a", "old")]);
+        let path = folder.path().join("a");
+        let replace = |text| (Displaced::from(&path), fs::write(&path, text).unwrap()).0;
+        drop(replace("whole"));
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+        let error = replace("hal").restore(Error::new("full")).to_string();
+        assert!(error.ends_with("a.incomplete"), "{error}");
+        let texts = ["a", "a.incomplete"].map(|name| fs::read(folder.path().join(name)).unwrap());
+        assert_eq!(texts, [&b"whole"[..], b"hal"]);
+    }
+}

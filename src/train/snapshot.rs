@@ -1,0 +1,114 @@
+//! A session and its history, into a state file and back.
+
+use super::history::Series;
+use super::{Event, History, Observer};
+use crate::backend::Store;
+use crate::error::{Result, Warning};
+use crate::format::state::{Array, Record, StateFile, StateWriter};
+use crate::session::Session;
+use std::io::{self, Write};
+
+/// A parameter of this magnitude overflows when it is squared.
+const ABSURD: f32 = 1e19;
+
+const STORES: [(Array, Store); 3] = [
+    (Array::Momentum, Store::Momentum),
+    (Array::Variance, Store::Variance),
+    (Array::Average, Store::Average),
+];
+
+/// A session after some iteration.
+pub struct Snapshot<'a> {
+    pub session: &'a mut Session,
+    pub iteration: u64,
+    pub history: &'a History,
+}
+
+impl Snapshot<'_> {
+    /// Whether the parameters are worth saving.
+    pub fn is_sound(&mut self) -> Result<bool> {
+        let floats = self.session.capacity().floats(Store::Parameters);
+        let mut buffer = [0.0; 8192];
+        for offset in (0..floats).step_by(buffer.len()) {
+            let length = buffer.len().min(floats - offset);
+            self.session.backend().read(Store::Parameters, offset, &mut buffer[..length])?;
+            if !buffer[..length].iter().all(|value| value.abs() < ABSURD) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    pub fn write_state(&mut self, out: &mut dyn Write, record: Record) -> io::Result<()> {
+        let mut state = StateWriter::begin(out, record)?;
+        state.add_array(Array::LossHistory, bytemuck::cast_slice(self.history.losses.points()))?;
+        state.add_array(Array::MapHistory, bytemuck::cast_slice(self.history.maps.points()))?;
+        for (array, store) in STORES {
+            let floats = self.session.stepped_floats(store);
+            if floats > 0 && (store != Store::Average || self.session.is_averaging()) {
+                self.session.write_stepped(state.begin_array(array, floats)?, store)?;
+            }
+        }
+        if let Some(scale) = self.session.backend().loss_scale().map_err(io::Error::other)? {
+            state.add_array(Array::LossScale, &scale)?;
+        }
+        state.finish()
+    }
+}
+
+/// Puts the optimiser's state into a session that has its weights.
+pub fn restore_optimiser(
+    state: &StateFile,
+    completed: u64,
+    session: &mut Session,
+    observer: &mut dyn Observer,
+) -> Result<()> {
+    let agrees = |&(array, store): &_| state.floats(array) == session.stepped_floats(store);
+    let [optimiser @ .., average] = STORES;
+    let mut arrays = Vec::new();
+    if optimiser.iter().all(agrees) {
+        arrays.extend(optimiser);
+    } else {
+        let warning = Warning::new("the state is that of another optimiser or other layers");
+        let warning = warning.in_file(state.path()).remedy("resuming with fresh momentum");
+        observer.observe(Event::Warning(&warning));
+    }
+    // A higher max_batches puts the start of the average off.
+    let averages = completed >= session.graph().net.max_batches / 2;
+    if averages && state.floats(Array::Average) > 0 && agrees(&average) {
+        arrays.push(average);
+        session.resume_averaging();
+    }
+    for (array, store) in arrays.into_iter().filter(|&(array, _)| state.floats(array) > 0) {
+        session.load_stepped(store, &|offset, floats| state.read(array, offset, floats))?;
+    }
+    let mut scale = [0.0; 2];
+    if state.floats(Array::LossScale) >= scale.len() {
+        state.read(Array::LossScale, 0, &mut scale)?;
+        session.backend().set_loss_scale(scale)?;
+    }
+    Ok(())
+}
+
+/// Scores that were not taken by this `yardstick` are forgotten.
+pub fn restore_history(state: &StateFile, yardstick: u64) -> Result<History> {
+    let (record, known) = (state.record(), |score: f32| (!score.is_nan()).then_some(score));
+    let mut history = History { average_loss: known(record.average_loss), ..History::default() };
+    if record.yardstick == yardstick {
+        (history.map, history.best_map) = (known(record.map), known(record.best_map));
+        history.evaluations_since_best = record.evaluations_since_best;
+    }
+    read_series(state, Array::LossHistory, &mut history.losses)?;
+    read_series(state, Array::MapHistory, &mut history.maps)?;
+    Ok(history)
+}
+
+fn read_series(state: &StateFile, array: Array, series: &mut Series) -> Result<()> {
+    let (mut points, count) = ([[0.0; 2]; 512], state.floats(array) / 2);
+    for first in (0..count).step_by(points.len()) {
+        let length = points.len().min(count - first);
+        state.read(array, 2 * first, points[..length].as_flattened_mut())?;
+        points[..length].iter().for_each(|&pair| series.push(bytemuck::cast(pair)));
+    }
+    Ok(())
+}

@@ -1,0 +1,171 @@
+//! Which images and names `detector init` takes from the folders that tools export.
+
+use super::init::{add_images, listed};
+use super::*;
+
+const INIT: &str = "detector init set -out_dir p";
+
+/// Folders of images with their labels beside them, and a file of names.
+fn with_folders(folders: &[(&str, usize)]) -> Project {
+    let project = Project::empty();
+    folders.iter().for_each(|&(folder, count)| add_images(&project, folder, folder, count));
+    project.write("set/obj.names", "cat\ndog\n");
+    project
+}
+
+fn described(yaml: &str, folders: &[(&str, usize)]) -> Project {
+    let project = with_folders(folders);
+    project.write("set/data.yaml", yaml);
+    project
+}
+
+#[track_caller]
+fn divides(project: &Project, train: usize, valid: usize) -> Run {
+    let run = project.succeed(INIT);
+    let counts = ["p/train.txt", "p/valid.txt"].map(|list| project.text(list).lines().count());
+    assert_eq!(counts, [train, valid], "{}", run.stderr);
+    run
+}
+
+#[test]
+fn a_path_that_exists_as_written_beats_its_ending() {
+    let folders = [("set/train", 2), ("set/val", 1), ("big/train", 5), ("big/val", 3)];
+    divides(&described("train: [train, ../big/train]\nval: ../big/val", &folders), 7, 3);
+    let run = divides(&described("path: ../big\ntrain: train\nval: val", &folders), 5, 3);
+    assert_warns(&run, &["left out (3)", "set/train/0.png"]);
+}
+
+#[test]
+fn a_missing_windows_folder_is_not_taken_for_the_bare_images() {
+    let yaml = "train: C:\\set\\train\\images\nval: C:\\set\\valid\\images";
+    let run = divides(&described(yaml, &[("set/train/images", 5), ("set/images", 3)]), 4, 1);
+    assert_has(&run.stderr, &["`val:` names", "not here"]);
+}
+
+#[test]
+fn two_entries_for_one_folder_are_refused_unless_they_state_no_split() {
+    let folders = [("set/all", 5)];
+    for yaml in ["train: [all, /gone/all]", "train: /a/all\nval: /b/all"] {
+        described(yaml, &folders).refuses(INIT, &["data.yaml", "both lead to set/all"]);
+    }
+    divides(&described("train: all\nval: all", &folders), 4, 1);
+}
+
+#[test]
+fn keys_have_any_case_and_names_stay_text() {
+    let yaml = "Train: Train.txt\nValidation: b\ntest: null\nNC: 5\nNames: [007, 0x1F, True, 1.50]";
+    let project = described(yaml, &[("set/a", 2), ("set/b", 3)]);
+    project.write("set/Train.txt", "data/a/0.png\ndata/a/1.png\n");
+    assert_warns(&divides(&project, 2, 3), &["`nc:` is `5`", "4 names"]);
+    assert_eq!(project.text("p/obj.names"), "007\n0x1F\nTrue\n1.50\n");
+}
+
+#[test]
+fn keypoints_are_refused() {
+    described("train: a\nkpt_shape: [4, 3]", &[("set/a", 2)]).refuses(INIT, &["keypoints"]);
+}
+
+#[test]
+fn files_of_names_must_begin_alike_and_the_longest_counts() {
+    let project = with_folders(&[("set/train", 2), ("set/val/day2", 2)]);
+    project.write("set/train/classes.txt", "cat\n");
+    project.write("set/val/day2/classes.txt", "dog\ncat\n");
+    project.refuses(INIT, &["day2/classes.txt", "class 0 is `dog` here, but `cat` in set/obj"]);
+    project.write("set/val/day2/classes.txt", "cat\ndog\nfox\n");
+    divides(&project, 2, 2);
+    assert_eq!(project.text("p/obj.names"), "cat\ndog\nfox\n");
+}
+
+#[test]
+fn labelled_images_that_are_left_out_draw_one_warning() {
+    let project =
+        with_folders(&[("set/train", 3), ("set/val", 1), ("set/more", 1), ("set/test", 2)]);
+    project.relocate("set/train/2.png", "set/train/2.HEIC");
+    project.write("set/train/0.heic", "the original of 0.png");
+    let parts = ["(2)", "more/0.png (in neither set)", "2.HEIC (another format)"];
+    assert_warns(&divides(&project, 2, 1), &parts);
+}
+
+#[test]
+fn the_subfolders_of_cvat_and_coco_divide() {
+    for [train, valid, test] in [
+        ["set/obj_Train_data", "set/obj_Validation_data", "set/obj_Test_data"],
+        ["set/images/train2017", "set/images/val2017", "set/images/test2017"],
+    ] {
+        let project = with_folders(&[(train, 2), (valid, 3), (test, 4)]);
+        assert_eq!(warnings(&divides(&project, 2, 3)), [""; 0]);
+    }
+}
+
+#[test]
+fn lists_divide_also_when_they_come_from_another_machine() {
+    for (valid, data) in [("valid.txt", ""), ("test.txt", "train=data/train.txt\nvalid=test.txt")] {
+        let project = with_folders(&[("set/obj", 4)]);
+        project.write("set/obj.data", data);
+        project.write("set/train.txt", "data/obj/3.png\n");
+        project.write(&format!("set/{valid}"), "obj/0.png\nC:\\obj\\1.png\n/content/obj/2.png\n");
+        assert_eq!(warnings(&divides(&project, 1, 3)), [""; 0]);
+        assert_eq!(listed(&project, "p/train.txt"), ["obj/3.png".to_owned()].into());
+    }
+}
+
+#[test]
+fn a_stale_list_and_the_labels_of_a_train_divide_nothing() {
+    let project = with_folders(&[("set", 5)]);
+    project.relocate("set/0.png", "set/train.png");
+    project.relocate("set/0.txt", "set/train.txt");
+    project.write("set/valid.txt", "gone.jpg\n");
+    assert_warns(&divides(&project, 4, 1), &["valid.txt", "ignored"]);
+}
+
+#[test]
+fn a_description_one_folder_down_is_named() {
+    let project = with_folders(&[("set/export/train", 2)]);
+    project.write("set/export/data.yaml", "train: train");
+    project.refuses(INIT, &["set/export/data.yaml", "run init on set/export"]);
+}
+
+#[test]
+fn voc_labels_are_named() {
+    let project = with_folders(&[("set", 2)]);
+    for index in 0..2 {
+        project.relocate(&format!("set/{index}.txt"), &format!("set/Annotations/{index}.xml"));
+    }
+    project.refuses(INIT, &["Annotations/0.xml", "Pascal VOC"]);
+}
+
+#[test]
+fn unreadable_images_are_left_out_unless_they_are_most() {
+    let project = with_folders(&[("set", 3)]);
+    let pointer = "version https://git-lfs.github.com/spec/v1\n";
+    project.write("set/0.png", pointer);
+    assert_warns(&divides(&project, 1, 1), &["cannot be read", "set/0.png"]);
+    project.write("set/1.png", pointer);
+    project.refuses("detector init set", &["2 of 3 images", "git lfs pull"]);
+}
+
+#[test]
+fn a_data_file_gives_its_own_names_and_may_have_comments() {
+    let project = with_folders(&[("set/a", 4)]);
+    project.write("set/one.txt", "a/0.png\na/1.png\n");
+    project.write("set/two.txt", "a/2.png\na/3.png\n");
+    project.write("set/mine.txt", "ant\nbee\n");
+    project.write("set/obj.data", "train=one.txt #50%\nvalid=two.txt #50%\nnames=data/mine.txt");
+    assert_eq!(warnings(&divides(&project, 2, 2)), [""; 0]);
+    assert_eq!(project.text("p/obj.names"), "ant\nbee\n");
+    project.write("set/a/classes.txt", "bee\nant\n");
+    project.refuses("detector init set -out_dir q", &["class 0 is `bee` here"]);
+}
+
+#[test]
+fn validation_that_is_empty_unlabelled_or_trained_on_is_not_taken_in_silence() {
+    let folders = [("set/all/train", 5), ("set/all/val", 2)];
+    divides(&described("train: all/train\nval: ''", &folders), 4, 1);
+    let run = divides(&described("train: all\nval: all/val", &folders), 7, 2);
+    assert_warns(&run, &["trained on too", "(2)"]);
+    let project = described("train: all/train\nval: all/val", &folders);
+    for index in 0..2 {
+        std::fs::remove_file(project.path(&format!("set/all/val/{index}.txt"))).unwrap();
+    }
+    assert_warns(&divides(&project, 4, 1), &["no validation image has a label file"]);
+}
