@@ -18,6 +18,7 @@ CARGO ?= cargo
 CARGO_TARGET_DIR ?= target
 PYTHON := .venv/bin/python
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+RUST_VERSION := $(shell sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
 BUILT := $(CARGO_TARGET_DIR)/release
 
 HAS_OPENCV = $(shell sh tools/has-opencv.sh && echo 1)
@@ -31,16 +32,24 @@ export DARKNET_CUDNN_HALF := $(CUDNN_HALF)
 # The `cust` crate insists on a libcuda to link with, but the driver is loaded at run time.
 export CUDA_LIBRARY_PATH := $(abspath build/no-cuda)
 NO_CUDA := build/no-cuda/lib64/libcuda.so
+# A darknet.py that does not start as ours does is the user's own, and is left alone.
+HAS_FOREIGN_MODULE = test -e darknet.py && ! grep -q '^"""Loads python/darknet' darknet.py
 
-.PHONY: all install demo test test-dependencies test-long bench soak gpu-check clean
+.PHONY: all cargo-found install demo test test-dependencies test-long bench soak gpu-check clean
 .NOTPARALLEL:
 
-all: $(NO_CUDA)
-	@test "$(OPENCV)" != 1 || test -n "$(filter opencv,$(FEATURES))" || echo "warning: OpenCV needs \
+all: cargo-found $(NO_CUDA)
+	@test "$(OPENCV)" = 0 || test -n "$(filter opencv,$(FEATURES))" || echo "warning: OpenCV needs \
 	libopencv-dev, clang and libclang-dev; building without it, so without video and windows" >&2
 	$(CARGO) build --release --locked --features "$(strip $(FEATURES))"
 	install -m755 $(BUILT)/darknet darknet
 	install -m755 $(BUILT)/libdarknet.so libdarknet.so
+	@$(HAS_FOREIGN_MODULE) || install -m644 python/checkout_module.py darknet.py
+
+cargo-found:
+	@command -v $(firstword $(CARGO)) >/dev/null || { echo "error: $(firstword $(CARGO)) is not on the \
+	PATH; install Rust $(RUST_VERSION) or later from https://rustup.rs, and add ~/.cargo/bin to the \
+	PATH. Under sudo, run make as yourself first" >&2; exit 1; }
 
 $(NO_CUDA):
 	mkdir -p $(@D) && echo '/* empty */' > $@
@@ -62,7 +71,7 @@ demo: all
 		images/0.jpg -dont_show
 	@echo "The prediction is in demo/predictions.jpg, and the course of training in demo/chart.png."
 
-test-dependencies: $(NO_CUDA)
+test-dependencies: cargo-found $(NO_CUDA)
 	sh tools/install-test-dependencies.sh
 
 test: test-dependencies
@@ -79,9 +88,12 @@ soak: all
 	sh tools/install-python.sh tools/requirements.txt
 	$(PYTHON) tools/soak/soak.py ./darknet $(ARGS)
 
-gpu-check: $(NO_CUDA)
+gpu-check: cargo-found $(NO_CUDA)
 	tools/gpu-check/build.sh build/gpu-check
 
 clean:
 	$(CARGO) clean
-	rm -rf darknet libdarknet.so build
+	rm -f darknet libdarknet.so
+	@# Darknet's own guide puts data sets under build/, so only what is ours goes.
+	rm -rf $(addprefix build/,no-cuda cuda cudnn gpu-check ffi-tests demo.log soak.png)
+	@$(HAS_FOREIGN_MODULE) || rm -f darknet.py
