@@ -51,7 +51,7 @@ impl Arguments {
             };
             arguments.warnings.push(Warning::new(warning));
         }
-        let operands = words.plain.split_off(command.name.split(' ').count());
+        let operands = words.plain.split_off(command.words_in_name());
         arguments.name_operands(command, operands)?;
         if let Some(out) = arguments.optional("OUT").filter(|out| os::is_console(out)) {
             let error = Error::new("the model would be mixed with what the command prints");
@@ -189,7 +189,7 @@ impl Arguments {
 /// An unset variable at or before OUT would move an input into the output's place.
 fn check_gaps(gaps: &[usize], command: &Command) -> Result<()> {
     let Some(out) = command.slots().position(|(name, _)| name == "OUT") else { return Ok(()) };
-    let mut places = (command.name.split(' ').count()..).zip(command.slots()).take(out + 1);
+    let mut places = (command.words_in_name()..).zip(command.slots()).take(out + 1);
     match places.find(|(place, _)| gaps.contains(place)) {
         Some((_, (name, _))) => Err(Error::new(format!("{name} is an empty word"))
             .remedy("if it is a variable, check that it is set")),

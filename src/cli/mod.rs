@@ -42,6 +42,10 @@ impl Command {
         self.flags.contains(&flag)
     }
 
+    fn words_in_name(&self) -> usize {
+        self.name.split(' ').count()
+    }
+
     /// Each operand's name, and the same with its brackets and dots.
     fn slots(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
         self.operands.split_whitespace().map(|slot| (slot.trim_matches(['[', ']', '.']), slot))

@@ -176,7 +176,7 @@ impl Reader<'_> {
     /// An operand that repeats counts once.
     fn has_room_for_operands(&self) -> bool {
         self.command.is_some_and(|command| {
-            self.read.plain.len() < command.name.split(' ').count() + command.slots().count()
+            self.read.plain.len() < command.words_in_name() + command.slots().count()
         })
     }
 

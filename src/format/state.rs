@@ -125,8 +125,8 @@ fn checksum_of(mut bytes: impl Read) -> io::Result<u64> {
 }
 
 pub fn checksum_of_file(path: &Path) -> Result<u64> {
-    let file = watched(path, || File::open(path));
-    file.and_then(|file| checksum_of(Watched(path, file)))
+    Watched::open(path)
+        .and_then(checksum_of)
         .map_err(|cause| Error::io("read the file", path, &cause))
 }
 

@@ -2,7 +2,7 @@
 
 use super::{Watched, exists, rename, watched, write_atomically};
 use crate::error::Result;
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -31,8 +31,5 @@ pub fn duplicate(from: &Path, to: &Path) -> Result<()> {
 }
 
 pub fn copy(from: &Path, to: &Path) -> Result<()> {
-    write_atomically(to, |out| {
-        let file = watched(from, || File::open(from))?;
-        io::copy(&mut Watched(from, file), out).map(drop)
-    })
+    write_atomically(to, |out| io::copy(&mut Watched::open(from)?, out).map(drop))
 }

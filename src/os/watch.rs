@@ -3,6 +3,7 @@
 use super::ForkHandlers;
 use crate::error::Warning;
 use std::cell::Cell;
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -84,6 +85,13 @@ pub fn watched<T>(file: &Path, work: impl FnOnce() -> T) -> T {
 
 /// A file whose reads and writes are watched one by one, so that a long one is no stall.
 pub struct Watched<'a, T>(pub &'a Path, pub T);
+
+impl<'a> Watched<'a, File> {
+    /// For reading.
+    pub fn open(path: &'a Path) -> io::Result<Self> {
+        watched(path, || File::open(path)).map(|file| Self(path, file))
+    }
+}
 
 impl<T: Read> Read for Watched<'_, T> {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {

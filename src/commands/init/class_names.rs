@@ -10,13 +10,6 @@ use std::path::{Path, PathBuf};
 /// Besides `*.names`.
 const NAME_FILES: [&str; 4] = ["classes.txt", "labels.txt", "_darknet.labels", "classes.labels"];
 
-pub fn read(path: &Path) -> Result<Vec<String>> {
-    let mut warnings = Vec::new();
-    let names = names::read(path, &mut warnings)?;
-    warnings.iter().for_each(report::warn);
-    Ok(names)
-}
-
 /// The longest list, which every other must begin: LabelImg adds names as it meets them.
 /// The file that a .data has `stated` stands in for every `*.names`.
 pub fn find<'a>(
@@ -28,11 +21,12 @@ pub fn find<'a>(
         stated.is_none() && list::has_extension(path, &["names"])
             || NAME_FILES.iter().any(|name| path.ends_with(name))
     };
-    let (mut source, mut longest) = (None::<PathBuf>, Vec::new());
+    let (mut source, mut longest, mut its_warnings) = (None::<PathBuf>, Vec::new(), Vec::new());
     let folders = folders_of(folder, images);
     let found = folders.iter().flat_map(|folder| files_in(folder)).filter(holds_names);
     for path in stated.iter().cloned().chain(found) {
-        let names = names::read(&path, &mut Vec::new())?;
+        let mut warnings = Vec::new();
+        let names = names::read(&path, &mut warnings)?;
         if let Some(other) = &source
             && let Some(class) = names.iter().zip(&longest).position(|(this, that)| this != that)
         {
@@ -42,10 +36,11 @@ pub fn find<'a>(
             return Err(Error::new(cause).in_file(&path).remedy(remedy));
         }
         if names.len() > longest.len() {
-            (source, longest) = (Some(path), names);
+            (source, longest, its_warnings) = (Some(path), names, warnings);
         }
     }
-    source.as_deref().map(read).transpose()
+    its_warnings.iter().for_each(report::warn);
+    Ok(source.map(|_| longest))
 }
 
 /// `top`, each folder of images or labels, and those between.

@@ -11,10 +11,11 @@ mod stated;
 mod unused;
 mod yaml;
 
+use super::model::warning_as_it_goes;
 use crate::error::{Error, Result};
 use crate::eval::anchors::{self, Shape};
 use crate::format::findings::Findings;
-use crate::format::{labels, limits};
+use crate::format::{labels, limits, names};
 use crate::geometry::{Size, Truth};
 use crate::os::outln;
 use crate::report;
@@ -40,8 +41,10 @@ pub fn run(options: &Options) -> Result<()> {
     let template = Network::shipped(options.model)?;
     let project = Project::new(options, &template)?;
     let source = Source::find(options.folder, options.seed)?;
-    let names =
-        options.names.map_or_else(|| source.names(), |path| class_names::read(path).map(Some))?;
+    let names = match options.names {
+        Some(path) => Some(warning_as_it_goes(|warnings| names::read(path, warnings))?),
+        None => source.names()?,
+    };
     let (training, names) = read_labels(&source, names, options.folder)?;
     let size = options.size;
     let in_pixels =

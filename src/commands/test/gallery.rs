@@ -2,9 +2,8 @@
 
 use super::inputs::Input;
 use crate::error::{Error, Result};
-use crate::os::{self, watched};
+use crate::os::{self, Watched};
 use std::collections::HashSet;
-use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -74,6 +73,6 @@ impl Gallery {
 
 fn is_foreign(path: &Path) -> bool {
     let mut start = Vec::new();
-    _ = watched(path, || File::open(path)?.take(MARKED_WITHIN_BYTES).read_to_end(&mut start));
+    _ = Watched::open(path).and_then(|file| file.take(MARKED_WITHIN_BYTES).read_to_end(&mut start));
     os::exists(path) && !start.windows(MARK.len()).any(|bytes| bytes == MARK.as_bytes())
 }

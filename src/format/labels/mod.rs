@@ -17,7 +17,6 @@ use crate::os;
 use problems::*;
 use row::{Columns, Row};
 use std::fmt::Display;
-use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::path::Path;
 
@@ -39,8 +38,8 @@ pub struct Rules {
 /// Appends the file's boxes to `truths`, and says whether the file exists. All that is wrong with
 /// it, fatal or not, goes to `findings`.
 pub fn read(path: &Path, rules: Rules, truths: &mut Vec<Truth>, findings: &mut Findings) -> bool {
-    match os::watched(path, || File::open(path)) {
-        Ok(file) => parse(path, os::Watched(path, file), rules, truths, findings),
+    match os::Watched::open(path) {
+        Ok(file) => parse(path, file, rules, truths, findings),
         Err(cause) if cause.kind() == ErrorKind::NotFound => {
             findings.note(&MISSING, path, None, "");
             return false;

@@ -50,7 +50,7 @@ impl<'a> Preparation<'a> {
     }
 
     pub fn for_plan(prints: bool) -> Self {
-        Self { warns: prints, writes: false, ..Self::for_training(prints, false, &|| false) }
+        Self { writes: false, ..Self::for_training(prints, false, &|| false) }
     }
 }
 
