@@ -146,6 +146,12 @@ pub fn logistic<V: Vector>(x: V) -> V {
     one / (one + exp(clamp(V::zero() - x, EXP_LIMIT)))
 }
 
+/// `e^x` for x up to 0, as a softmax needs it.
+#[inline(always)]
+pub fn exp_of_negative<V: Vector>(x: V) -> V {
+    exp(V::splat(-EXP_LIMIT).max(x))
+}
+
 /// `e^x` for magnitudes up to `EXP_LIMIT`, as `2^n` times a polynomial in the remainder.
 #[inline(always)]
 fn exp<V: Vector>(x: V) -> V {

@@ -2,7 +2,7 @@
 
 use super::context::Context;
 use super::simd::{self, Vector};
-use super::{activate, blend, conv, dropout, heads, movement, normalize, planes};
+use super::{activate, attention, blend, conv, dropout, heads, movement, normalize, planes};
 use super::{pooling, statistics, update};
 use darknet_ops::Op;
 
@@ -72,6 +72,13 @@ fn execute<V: Vector>(context: &mut Context<'_>, op: &Op) {
         }
         Op::NormalizeChannelsBackward { kind, output, output_gradient, input_gradient } => {
             normalize::backward(context, *kind, output, output_gradient, input_gradient);
+        }
+
+        Op::Attention { attention, input, output } => {
+            attention::forward::<V>(context, *attention, input, output);
+        }
+        Op::AttentionBackward { attention, input, output_gradient, input_gradient } => {
+            attention::backward::<V>(context, *attention, input, output_gradient, input_gradient);
         }
 
         Op::MaxPool { window, input, output, argmax } => {

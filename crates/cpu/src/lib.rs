@@ -10,6 +10,7 @@
 
 mod activate;
 mod activation_fn;
+mod attention;
 mod blend;
 mod caches;
 mod context;

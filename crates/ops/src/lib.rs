@@ -11,6 +11,7 @@ pub mod memory;
 pub mod rng;
 
 mod activation;
+mod attention;
 mod head;
 mod op;
 mod program;
@@ -18,6 +19,7 @@ mod tensor;
 mod update;
 
 pub use activation::*;
+pub use attention::*;
 pub use head::*;
 pub use op::*;
 pub use program::*;

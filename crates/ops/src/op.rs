@@ -5,7 +5,9 @@
 //! buffer may cover different channels, so an op touches only the channels of its own views.
 //! Gradients of parameters are always added to.
 
-use super::{Affine, ChannelNorm, Head, Param, Pointwise, Statistics, Target, Update, View};
+use super::{
+    Affine, Attention, ChannelNorm, Head, Param, Pointwise, Statistics, Target, Update, View,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 #[expect(clippy::large_enum_variant, reason = "boxing would add a pointer to chase in every step")]
@@ -71,6 +73,21 @@ pub enum Op {
     NormalizeChannelsBackward {
         kind: ChannelNorm,
         output: View,
+        output_gradient: View,
+        input_gradient: Target,
+    },
+
+    /// For each head, a pixel's result is the sum of its image's values, weighted by the softmax
+    /// over their pixels of `attention.scale() * (its query · their key)`.
+    Attention {
+        attention: Attention,
+        input: View,
+        output: View,
+    },
+    /// Computes the weights again, since keeping them would take pixels × pixels floats.
+    AttentionBackward {
+        attention: Attention,
+        input: View,
         output_gradient: View,
         input_gradient: Target,
     },
@@ -378,6 +395,7 @@ impl Op {
             }
             Self::Moments { input, statistics: Statistics { moments: output, .. } }
             | Self::NormalizeChannels { input, output, .. }
+            | Self::Attention { input, output, .. }
             | Self::AveragePool { input, output, .. } => {
                 visit(input, Read);
                 visit(output, Write);
@@ -397,6 +415,12 @@ impl Op {
                 visit(&mut output.view, access);
             }
             Self::Multiply { left, right, output }
+            | Self::AttentionBackward {
+                input: left,
+                output_gradient: right,
+                input_gradient: output,
+                ..
+            }
             | Self::MaxPoolBackward {
                 argmax: left,
                 output_gradient: right,
@@ -423,76 +447,97 @@ impl Op {
         views
     }
 
-    /// The op's name, parameters and cost. No match over `Op` has a catch-all arm, so a new op
-    /// cannot leave its parameters untrained.
+    /// The op's parameters and cost. No match over `Op` has a catch-all arm, so a new op cannot
+    /// leave its parameters untrained.
     pub fn info(&self) -> OpInfo {
-        let named = |name| OpInfo {
-            name,
-            parameters: Vec::new(),
-            gradients: Vec::new(),
-            flops: 0,
-            is_cheap: false,
-        };
-        let cheap = |name| OpInfo { is_cheap: true, ..named(name) };
+        let none = OpInfo::default();
         let flops =
             |filter: &Filter, output: &View| 2 * filter.weights.len as u64 * output.pixels() as u64;
         match self {
-            Self::LoadPixels { .. } => named("LoadPixels"),
-            Self::LoadPlanes { .. } => named("LoadPlanes"),
-            Self::Export { .. } => named("Export"),
             Self::Conv(Conv { filter, epilogue, output, .. }) => OpInfo {
                 parameters: [vec![filter.weights], epilogue.affine.parameters()].concat(),
                 flops: flops(filter, output),
-                ..named("Conv")
+                ..none
             },
             Self::ConvBackwardData { filter, output_gradient, .. } => {
-                OpInfo { flops: flops(filter, output_gradient), ..named("ConvBackwardData") }
+                OpInfo { flops: flops(filter, output_gradient), ..none }
             }
             Self::ConvBackwardWeights { filter, output_gradient, .. } => OpInfo {
                 gradients: vec![filter.weights],
                 flops: flops(filter, output_gradient),
-                ..named("ConvBackwardWeights")
+                ..none
             },
             // The convolution that reads `binary` passes its gradient straight to `weights`.
-            Self::Binarize { .. } => named("Binarize"),
-            Self::Moments { .. } => named("Moments"),
+            Self::Binarize { .. } => none,
             Self::Activate { pointwise, .. } => {
-                OpInfo { parameters: pointwise.affine.parameters(), ..cheap("Activate") }
+                OpInfo { parameters: pointwise.affine.parameters(), is_cheap: true, ..none }
             }
             Self::ActivateBackward(ActivateBackward { pointwise, learn, .. }) => OpInfo {
                 gradients: if *learn { pointwise.affine.parameters() } else { Vec::new() },
-                ..named("ActivateBackward")
+                ..none
             },
-            Self::BiasBackward { biases, .. } => {
-                OpInfo { gradients: vec![*biases], ..named("BiasBackward") }
+            Self::BiasBackward { biases, .. } => OpInfo { gradients: vec![*biases], ..none },
+            Self::Weigh { blend, .. } => OpInfo { parameters: vec![blend.weights], ..none },
+            Self::WeighBackward { blend, .. } => OpInfo { gradients: vec![blend.weights], ..none },
+            Self::Copy { .. } | Self::Upsample { .. } | Self::Dropout { .. } => {
+                OpInfo { is_cheap: true, ..none }
             }
-            Self::NormalizeChannels { .. } => named("NormalizeChannels"),
-            Self::NormalizeChannelsBackward { .. } => named("NormalizeChannelsBackward"),
-            Self::MaxPool { .. } => named("MaxPool"),
-            Self::MaxPoolBackward { .. } => named("MaxPoolBackward"),
-            Self::AveragePool { .. } => named("AveragePool"),
-            Self::AveragePoolBackward { .. } => named("AveragePoolBackward"),
-            Self::Zero { .. } => named("Zero"),
-            Self::Copy { .. } => cheap("Copy"),
-            Self::Upsample { .. } => cheap("Upsample"),
-            Self::Downsample { .. } => named("Downsample"),
-            Self::Reorder { .. } => named("Reorder"),
-            Self::Multiply { .. } => named("Multiply"),
-            Self::Weigh { blend, .. } => {
-                OpInfo { parameters: vec![blend.weights], ..named("Weigh") }
-            }
-            Self::WeighBackward { blend, .. } => {
-                OpInfo { gradients: vec![blend.weights], ..named("WeighBackward") }
-            }
-            Self::Dropout { .. } => cheap("Dropout"),
-            Self::HeadOutput { .. } => named("HeadOutput"),
-            Self::HeadLoss { .. } => named("HeadLoss"),
-            Self::Update(_) => named("Update"),
+            Self::LoadPixels { .. }
+            | Self::LoadPlanes { .. }
+            | Self::Export { .. }
+            | Self::Moments { .. }
+            | Self::NormalizeChannels { .. }
+            | Self::NormalizeChannelsBackward { .. }
+            | Self::Attention { .. }
+            | Self::AttentionBackward { .. }
+            | Self::MaxPool { .. }
+            | Self::MaxPoolBackward { .. }
+            | Self::AveragePool { .. }
+            | Self::AveragePoolBackward { .. }
+            | Self::Zero { .. }
+            | Self::Downsample { .. }
+            | Self::Reorder { .. }
+            | Self::Multiply { .. }
+            | Self::HeadOutput { .. }
+            | Self::HeadLoss { .. }
+            | Self::Update(_) => none,
         }
     }
 
-    pub fn name(&self) -> &'static str {
-        self.info().name
+    pub const fn name(&self) -> &'static str {
+        match self {
+            Self::LoadPixels { .. } => "LoadPixels",
+            Self::LoadPlanes { .. } => "LoadPlanes",
+            Self::Export { .. } => "Export",
+            Self::Conv(_) => "Conv",
+            Self::ConvBackwardData { .. } => "ConvBackwardData",
+            Self::ConvBackwardWeights { .. } => "ConvBackwardWeights",
+            Self::Binarize { .. } => "Binarize",
+            Self::Moments { .. } => "Moments",
+            Self::Activate { .. } => "Activate",
+            Self::ActivateBackward(_) => "ActivateBackward",
+            Self::BiasBackward { .. } => "BiasBackward",
+            Self::NormalizeChannels { .. } => "NormalizeChannels",
+            Self::NormalizeChannelsBackward { .. } => "NormalizeChannelsBackward",
+            Self::Attention { .. } => "Attention",
+            Self::AttentionBackward { .. } => "AttentionBackward",
+            Self::MaxPool { .. } => "MaxPool",
+            Self::MaxPoolBackward { .. } => "MaxPoolBackward",
+            Self::AveragePool { .. } => "AveragePool",
+            Self::AveragePoolBackward { .. } => "AveragePoolBackward",
+            Self::Zero { .. } => "Zero",
+            Self::Copy { .. } => "Copy",
+            Self::Upsample { .. } => "Upsample",
+            Self::Downsample { .. } => "Downsample",
+            Self::Reorder { .. } => "Reorder",
+            Self::Multiply { .. } => "Multiply",
+            Self::Weigh { .. } => "Weigh",
+            Self::WeighBackward { .. } => "WeighBackward",
+            Self::Dropout { .. } => "Dropout",
+            Self::HeadOutput { .. } => "HeadOutput",
+            Self::HeadLoss { .. } => "HeadLoss",
+            Self::Update(_) => "Update",
+        }
     }
 
     pub const fn head(&self) -> Option<&Head> {
@@ -504,9 +549,8 @@ impl Op {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct OpInfo {
-    pub name: &'static str,
     /// The parameters on which a forward op's result depends, and to which its adjoint adds.
     pub parameters: Vec<Param>,
     /// The parameters to whose gradients a backward op adds.

@@ -39,6 +39,12 @@ structs! {
         window: Window;
         groups, splits, rows, columns, depth, tiled: u32;
     }
+    Attention {
+        input, output_gradient: Tensor;
+        softmaxes: Address;
+        heads, key_width, value_width: u32;
+        scale: f32;
+    }
     Trainable {
         offset: u64;
         length, first_block: u32;

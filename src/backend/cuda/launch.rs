@@ -9,6 +9,8 @@ use std::ffi::{CStr, c_void};
 pub const THREADS: usize = 256;
 pub const BLOCK_FLOATS: usize = 4096;
 const TILE: usize = 128;
+/// The side of a tile of a matrix product, as in `kernels/matrix.cuh`.
+pub const SIDE: usize = 64;
 
 const MAX_ARGUMENTS: usize = 8;
 const ARGUMENT_WORDS: usize = 32;

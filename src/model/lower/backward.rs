@@ -130,6 +130,9 @@ impl Backward<'_> {
             Op::AveragePool { window, input, .. } => self.propagate(input, |input_gradient| {
                 Op::AveragePoolBackward { window, output_gradient, input_gradient }
             }),
+            Op::Attention { attention, input, .. } => self.propagate(input, |input_gradient| {
+                Op::AttentionBackward { attention, input, output_gradient, input_gradient }
+            }),
             Op::NormalizeChannels { kind, input, output } => {
                 self.propagate(input, |input_gradient| Op::NormalizeChannelsBackward {
                     kind,
@@ -190,6 +193,7 @@ impl Backward<'_> {
             | Op::ActivateBackward(_)
             | Op::BiasBackward { .. }
             | Op::NormalizeChannelsBackward { .. }
+            | Op::AttentionBackward { .. }
             | Op::MaxPoolBackward { .. }
             | Op::AveragePoolBackward { .. }
             | Op::WeighBackward { .. } => {

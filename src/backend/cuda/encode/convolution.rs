@@ -1,13 +1,11 @@
 //! Encodes a convolution's forward and two backward passes, for cuDNN and for our fallback kernels.
 
-use super::{Action, Convolution, Encoder, Grid, Launch, StreamId, THREADS, abi};
+use super::{Action, Convolution, Encoder, Grid, Launch, SIDE, StreamId, THREADS, abi};
 use crate::backend::Plan;
 use crate::backend::cuda::cudnn::{Direction, Operands, Problem};
 use crate::backend::cuda::launch::BLOCK_FLOATS;
 use crate::ops::{Conv, Element, Filter, Param, Pointwise, Shape, Target, View};
 
-/// The side of a tile of the fallback's matrix product: `SIDE` in `kernels/convolution.cuh`.
-const SIDE: usize = 64;
 /// A matrix product with fewer rows or columns than this would waste most of a tile.
 const NARROWEST_TILED: usize = 8;
 /// The fewest pixels in each split (split-K) of a fallback weight gradient.

@@ -3,6 +3,7 @@
 //! The same code runs twice: first with dummy addresses, to measure the memory that the program
 //! needs, and then with the addresses of the memory plan. So the two cannot disagree.
 
+mod attention;
 mod convolution;
 mod elementwise;
 mod head;
@@ -11,7 +12,7 @@ mod update;
 
 use super::abi::{self, Address};
 use super::cudnn::{Operands, Problem};
-use super::launch::{Grid, Launch, Occupancy, THREADS, Traversal};
+use super::launch::{Grid, Launch, Occupancy, SIDE, THREADS, Traversal};
 use super::layout::{BumpAllocator, Layout};
 use super::streams::StreamId;
 use super::upload::InputsRead;
@@ -129,6 +130,8 @@ pub fn supports(op: &Op) -> bool {
         | Op::BiasBackward { .. }
         | Op::NormalizeChannels { .. }
         | Op::NormalizeChannelsBackward { .. }
+        | Op::Attention { .. }
+        | Op::AttentionBackward { .. }
         | Op::MaxPool { .. }
         | Op::MaxPoolBackward { .. }
         | Op::AveragePool { .. }
@@ -198,6 +201,10 @@ impl Encoder<'_> {
             Op::NormalizeChannels { kind, input, output } => self.normalize(*kind, input, output),
             Op::NormalizeChannelsBackward { kind, output, output_gradient, input_gradient } => {
                 self.normalize_backward(*kind, output, output_gradient, input_gradient);
+            }
+            Op::Attention { attention, input, output } => self.attention(*attention, input, output),
+            Op::AttentionBackward { attention, input, output_gradient, input_gradient } => {
+                self.attention_backward(*attention, input, output_gradient, input_gradient);
             }
             Op::MaxPool { window, input, output, argmax } => {
                 self.max_pool(*window, input, output, *argmax);

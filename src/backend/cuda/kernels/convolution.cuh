@@ -1,6 +1,7 @@
 // Weight packing for cuDNN, and fallback convolutions for when cuDNN is absent or has no engine.
 #pragma once
 
+#include "matrix.cuh"
 #include "traversal.cuh"
 
 // One conversion of weights for cuDNN: to the activations' type, with zeros for padding channels
@@ -150,10 +151,6 @@ struct BackwardWeights {
     }
 };
 
-struct Span {
-    uint32_t first, end;
-};
-
 DEVICE Span depth_of_split(const Convolution& c, uint32_t split) {
     return {uint32_t(uint64_t(c.depth) * split / c.splits),
             uint32_t(uint64_t(c.depth) * (split + 1) / c.splits)};
@@ -175,56 +172,25 @@ DEVICE void multiply_directly(const Pass& pass) {
     });
 }
 
-// A block takes SIDE x SIDE results, and each of its threads 4 x 4 of them.
-constexpr uint32_t SIDE = 64, SLICE = 16;
-using Slice = float[SLICE][SIDE + 4];
-
-// Adjacent threads read along whichever axis is contiguous in memory.
-template <bool ALONG_DEPTH, class Gather>
-DEVICE void load_slice(Slice& slice, Span lines, Span depth, Gather gather) {
-#pragma unroll
-    for (uint32_t i = threadIdx.x; i < SIDE * SLICE; i += THREADS) {
-        const uint32_t line = ALONG_DEPTH ? i / SLICE : i % SIDE,
-                       k = ALONG_DEPTH ? i % SLICE : i / SIDE;
-        const bool inside = lines.first + line < lines.end && depth.first + k < depth.end;
-        slice[k][line] = inside ? gather(lines.first + line, depth.first + k) : 0.0f;
-    }
-}
-
 template <class Pass>
-DEVICE void multiply_in_tiles(const Pass& pass, Slice& left, Slice& right) {
+DEVICE void multiply_in_tiles(const Pass& pass, Slices& slices) {
     const Convolution& c = pass.c;
     const uint32_t group = blockIdx.z % c.groups, split = blockIdx.z / c.groups;
-    const Span rows{blockIdx.x * SIDE, c.rows}, columns{blockIdx.y * SIDE, c.columns};
-    const uint32_t top = threadIdx.x / 16 * 4, side = threadIdx.x % 16 * 4;
-    float sums[16] = {};
-    for (Span depth = depth_of_split(c, split); depth.first < depth.end; depth.first += SLICE) {
-        load_slice<Pass::LEFT_ALONG_DEPTH>(
-            left, rows, depth, [&](uint32_t i, uint32_t k) { return pass.left(group, i, k); });
-        load_slice<Pass::RIGHT_ALONG_DEPTH>(
-            right, columns, depth, [&](uint32_t i, uint32_t k) { return pass.right(group, i, k); });
-        __syncthreads();
-#pragma unroll 4
-        for (uint32_t k = 0; k < SLICE; ++k) {
-#pragma unroll
-            for (uint32_t i = 0; i < 16; ++i)
-                sums[i] += left[k][top + i / 4] * right[k][side + i % 4];
-        }
-        __syncthreads();
-    }
-#pragma unroll
-    for (uint32_t i = 0; i < 16; ++i) {
-        const uint32_t row = rows.first + top + i / 4, column = columns.first + side + i % 4;
-        if (row < c.rows && column < c.columns) pass.store(group, split, row, column, sums[i]);
-    }
+    Tile tile{{blockIdx.x * SIDE, c.rows}, {blockIdx.y * SIDE, c.columns}, {}};
+    tile.add_product<Pass::LEFT_ALONG_DEPTH, Pass::RIGHT_ALONG_DEPTH>(
+        slices, depth_of_split(c, split),
+        [&](uint32_t i, uint32_t k) { return pass.left(group, i, k); },
+        [&](uint32_t i, uint32_t k) { return pass.right(group, i, k); });
+    tile.for_each([&](uint32_t i, uint32_t row, uint32_t column) {
+        pass.store(group, split, row, column, tile.sums[i]);
+    });
 }
 
 template <class Pass>
 DEVICE void convolve(const Pass& pass) {
-    __shared__ __align__(16) Slice left;
-    __shared__ __align__(16) Slice right;
+    __shared__ Slices slices;
     if (pass.c.tiled) {
-        multiply_in_tiles(pass, left, right);
+        multiply_in_tiles(pass, slices);
     } else {
         multiply_directly(pass);
     }

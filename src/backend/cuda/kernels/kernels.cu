@@ -2,6 +2,7 @@
 // compile it for the CPU. `abi.rs` mirrors the structs that kernels take as arguments.
 
 #include "../../../objective/kernels.cuh"
+#include "attention.cuh"
 #include "blend.cuh"
 #include "convolution.cuh"
 #include "dropout.cuh"

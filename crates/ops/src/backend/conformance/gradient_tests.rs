@@ -9,8 +9,8 @@ use crate::backend::Store;
 use crate::backend::reference::Reference;
 use crate::rng::{Purpose, Rng};
 use crate::{
-    ActivateBackward, Activation, Affine, Blend, BlendNorm, Constraints, Dropout, Op, Pointwise,
-    Reorder, Target, View,
+    ActivateBackward, Activation, Affine, Attention, Blend, BlendNorm, Constraints, Dropout, Op,
+    Pointwise, Reorder, Target, View,
 };
 
 struct Operands {
@@ -104,6 +104,16 @@ fn batch_norm_and_biases() {
             b.push(Op::ActivateBackward(op));
         });
     }
+}
+
+#[test]
+fn attention() {
+    let attention = Attention { heads: 2, key_width: 2, value_width: 3 };
+    check([2, 3, 4, 14], [2, 3, 4, 6], 0.01, |b, operands| {
+        let Operands { input, output, output_gradient, input_gradient } = operands;
+        b.push(Op::Attention { attention, input, output });
+        b.push(Op::AttentionBackward { attention, input, output_gradient, input_gradient });
+    });
 }
 
 #[test]

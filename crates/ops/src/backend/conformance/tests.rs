@@ -90,8 +90,8 @@ fn failures(mut backend: FaultyBackend, op: &str) -> Vec<String> {
 
 #[test]
 fn every_op_has_a_quick_case() {
-    // `Op::info` is an exhaustive match, so its arms name all ops.
-    let names = include_str!("../../op.rs").split("(\"").skip(1);
+    // `Op::name` is an exhaustive match, so its arms name all ops.
+    let names = include_str!("../../op.rs").split("=> \"").skip(1);
     let names = names.filter_map(|rest| rest.split('"').next());
     let mut tested = BTreeSet::new();
     for case in cases::all(None).into_iter().filter(|case| case.quick) {

@@ -54,6 +54,11 @@ impl Interpreter<'_> {
                 self.put(input_gradient, Self::normalize_backward(kind, &output, &upstream));
             }
 
+            Op::Attention { attention, input, output } => self.attention(attention, &input, output),
+            Op::AttentionBackward { attention, input, output_gradient, input_gradient } => {
+                self.attention_backward(attention, &input, &output_gradient, input_gradient);
+            }
+
             Op::MaxPool { window, input, output, argmax } => {
                 self.max_pool(window, &input, output, argmax);
             }

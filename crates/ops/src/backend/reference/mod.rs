@@ -1,6 +1,7 @@
 //! The reference backend, with which the others are compared: each op written as plainly as
 //! possible, in f64 over f32 storage. It is slow, and unlike the others it allocates as it runs.
 
+mod attention;
 mod convolution;
 mod elementwise;
 mod heads;

@@ -104,6 +104,16 @@ const GEOMETRIES: &[Geometry] = &[
     conv([1, 7, 5, 1040], 17, 1, 1),
     conv([2, 21, 19, 24], 40, 1, 1),
     conv([1, 67, 45, 3], 8, 3, 2),
+    // The stems and narrow layers of the smallest modern detectors.
+    conv([2, 14, 18, 3], 16, 6, 2).padded(2),
+    conv([2, 18, 28, 3], 16, 3, 2),
+    conv([2, 12, 14, 16], 32, 3, 2),
+    conv([2, 11, 14, 16], 8, 3, 1),
+    conv([2, 10, 15, 8], 16, 3, 1),
+    conv([2, 12, 9, 16], 16, 3, 1),
+    conv([2, 6, 5, 64], 3, 1, 1),
+    conv([2, 6, 5, 16], 4, 1, 1),
+    conv([2, 7, 13, 80], 80, 3, 1).grouped(80),
 ];
 
 /// What is fused after the convolution's sum.

@@ -1,5 +1,6 @@
 //! The list of conformance cases, with a file for each family of ops.
 
+mod attention;
 pub mod convolution;
 mod elementwise;
 mod heads;
@@ -98,6 +99,7 @@ pub fn all(more: Option<fn(&mut Suite)>) -> Vec<Case> {
     elementwise::add(&mut suite);
     convolution::add(&mut suite);
     pointwise::add(&mut suite);
+    attention::add(&mut suite);
     pooling::add(&mut suite);
     heads::add(&mut suite);
     update::add(&mut suite);
