@@ -7,6 +7,7 @@ use super::heap::CArray;
 use super::inference_session::InferenceSession;
 use crate::detect::Network;
 use crate::error::Result;
+use crate::geometry::Size;
 use crate::objective::Head;
 use std::sync::Arc;
 
@@ -79,13 +80,16 @@ impl ForwardPass {
 }
 
 impl Network for ForwardPass {
-    fn prepare(&mut self, images: usize) -> Result<usize> {
+    /// The size is always the cfg's, as C's `layer` describes it.
+    fn prepare(&mut self, _: Size, images: usize) -> Result<usize> {
         self.session.for_batch(images).map(|_| images)
     }
 
     fn forward(&mut self, planes: &[f32]) -> Result<()> {
         let images = planes.len() / self.input_len;
-        self.session.for_batch(images)?.forward(planes)?;
+        let session = self.session.for_batch(images)?;
+        session.set_input_size(session.model().net.input.size())?;
+        session.forward(planes)?;
         self.grow_outputs(images)?;
         let session = self.session.current()?;
         for output in &mut self.outputs {

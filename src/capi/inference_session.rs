@@ -1,5 +1,6 @@
 //! An inference session that is rebuilt when the batch size changes, or after a `fork`.
 
+use crate::detect::letterbox;
 use crate::error::{Error, Result};
 use crate::model::Model;
 use crate::os;
@@ -20,13 +21,14 @@ impl InferenceSession {
     /// Builds a session for a batch of `images`. The caller must initialise or load its weights.
     pub fn new(model: Arc<Model>, device: Device, images: usize) -> Result<Self> {
         let keep_outputs = std::env::var_os("DARKNET_KEEP_OUTPUTS").is_some_and(|keep| keep == "1");
-        let (size, input) = (model.net.input.size(), InputFormat::Planes);
-        Self::build(model, device, Inference { size, images, input, keep_outputs }, true)
+        let (sizes, input) =
+            (letterbox(&model.net).input_sizes(model.net.input.size()), InputFormat::Planes);
+        Self::build(model, device, Inference { sizes, images, input, keep_outputs }, true)
     }
 
     /// `warns` prints the warnings. It is false for a rebuild, which would repeat them.
     fn build(model: Arc<Model>, device: Device, inference: Inference, warns: bool) -> Result<Self> {
-        let workload = Workload { training: None, inference: Some(inference) };
+        let workload = Workload { training: None, inference: Some(inference.clone()) };
         let backend = device.open()?;
         let build_session = || {
             let mut blueprint = Blueprint::new(Arc::clone(&model), backend, workload)?;
@@ -50,7 +52,8 @@ impl InferenceSession {
     /// Returns a session for a batch of `images`. If rebuilding fails, the old session is kept.
     pub fn for_batch(&mut self, images: usize) -> Result<&mut Session> {
         if images != self.inference.images || self.is_in_forked_child() {
-            let (model, inference) = (self.session.model(), Inference { images, ..self.inference });
+            let (model, inference) =
+                (self.session.model(), Inference { images, ..self.inference.clone() });
             let mut next = Self::build(Arc::clone(model), self.device, inference, false)?;
             copy_parameters(&mut self.session, &mut next.session)?;
             *self = next;

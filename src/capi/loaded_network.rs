@@ -7,7 +7,7 @@ use super::describe;
 use super::forward_pass::ForwardPass;
 use super::heap::CArray;
 use super::inference_session::InferenceSession;
-use crate::detect::{DetectionSettings, Detections, Detector, Input};
+use crate::detect::{DetectionSettings, Detections, Detector, Input, Nms, letterbox};
 use crate::error::{Error, Result};
 use crate::geometry::Size;
 use crate::image::{Fit, Planes};
@@ -122,10 +122,35 @@ impl LoadedNetwork {
         Ok(self.pass.last_output())
     }
 
-    /// Stretches or letterboxes images of any size, and runs the network on them.
+    /// The settings of Darknet's functions. Their input always has the cfg's size, and they return
+    /// every box, since their callers suppress for themselves.
+    pub fn classic_settings(&self, threshold: f32, letter_box: bool) -> DetectionSettings {
+        let fit = if letter_box { letterbox(&self.model.net).fixed() } else { Fit::Stretch };
+        let of_cfg = DetectionSettings::new(&self.model, threshold, None);
+        DetectionSettings { fit, nms: Nms::Off, selection: None, ..of_cfg }
+    }
+
+    /// Resizes images to the cfg's size, and runs the network on them.
     pub fn resize_and_predict(&mut self, images: &[Planes<'_>], fit: Fit) -> Result<()> {
         self.detector.settings.fit = fit;
         self.detector.predict(&mut self.pass, images.iter().copied().map(Input::Planes)).map(drop)
+    }
+
+    /// Calls `visit` with each image's index and its boxes, in no particular order.
+    pub fn detect(
+        &mut self,
+        images: &[Planes<'_>],
+        settings: &DetectionSettings,
+        visit: &mut dyn FnMut(usize, &mut Detections) -> Result<()>,
+    ) -> Result<()> {
+        self.detector.settings.clone_from(settings);
+        if settings.fit.varies() {
+            // Outputs of another size than the cfg's cannot be shown in `layer.output`.
+            let session = self.pass.session.for_batch(self.batch)?;
+            self.detector.detect_each(session, images, self.batch, visit)
+        } else {
+            self.detector.detect_each(&mut self.pass, images, self.batch, visit)
+        }
     }
 
     /// Decodes the boxes of image number `image` of the last batch. `size` is its original size.

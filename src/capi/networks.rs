@@ -18,6 +18,9 @@ use std::ffi::c_int;
 /// The length of the `map` argument, which selects classes from a YOLO9000 tree. Darknet fixes it.
 const CLASS_MAP_LEN: usize = 200;
 
+/// As an argument of `darknet_detect`, leaves a setting to the cfg.
+const CFG_DEFAULT: f32 = -1.0;
+
 /// Registers the network, and returns a struct that the C caller must free.
 fn register_on_heap(loaded: LoadedNetwork) -> Result<*mut Network> {
     let mut network = CArray::zeroed(1)?;
@@ -132,7 +135,8 @@ unsafe extern "C" fn network_predict_ptr(network: NetworkPointer, input: *const 
     ffi_guard(|| network.with(|loaded| unsafe { predict(loaded, input, loaded.batch()) }))
 }
 
-fn predict_image(loaded: &mut LoadedNetwork, image: Image, fit: Fit) -> Result<*mut f32> {
+fn predict_image(loaded: &mut LoadedNetwork, image: Image, letter_box: bool) -> Result<*mut f32> {
+    let fit = loaded.classic_settings(0.0, letter_box).fit;
     loaded.try_predict(|loaded| {
         loaded.set_batch(1)?;
         loaded.resize_and_predict(&[image.planes()?], fit)
@@ -141,12 +145,12 @@ fn predict_image(loaded: &mut LoadedNetwork, image: Image, fit: Fit) -> Result<*
 
 #[unsafe(no_mangle)]
 extern "C" fn network_predict_image(network: NetworkPointer, image: Image) -> *mut f32 {
-    ffi_guard(|| network.with(|loaded| predict_image(loaded, image, Fit::Stretch)))
+    ffi_guard(|| network.with(|loaded| predict_image(loaded, image, false)))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn network_predict_image_letterbox(network: NetworkPointer, image: Image) -> *mut f32 {
-    ffi_guard(|| network.with(|loaded| predict_image(loaded, image, Fit::Letterbox)))
+    ffi_guard(|| network.with(|loaded| predict_image(loaded, image, true)))
 }
 
 /// The arguments that `get_network_boxes` and `network_predict_batch` share.
@@ -166,24 +170,14 @@ impl BoxArguments {
         let mut regions = loaded.model.heads().filter_map(|(_, head)| head.downcast::<Region>());
         let uses_class_map = !self.map.is_null() && regions.any(|region| region.tree.is_some());
         let settings = DetectionSettings {
-            fit: resize_mode(self.letterbox != 0),
             in_pixels: self.relative == 0,
             // SAFETY: guaranteed by this function's caller.
             class_map: uses_class_map
                 .then(|| unsafe { std::slice::from_raw_parts(self.map, CLASS_MAP_LEN) }.to_vec()),
-            ..settings_without_nms(loaded, self.threshold)
+            ..loaded.classic_settings(self.threshold, self.letterbox != 0)
         };
         Ok((Size::new(count(self.w, "the width")?, count(self.h, "the height")?), settings))
     }
-}
-
-fn resize_mode(letterbox: bool) -> Fit {
-    if letterbox { Fit::Letterbox } else { Fit::Stretch }
-}
-
-/// Darknet's API returns boxes before NMS: callers run `do_nms_sort` themselves.
-fn settings_without_nms(loaded: &LoadedNetwork, threshold: f32) -> DetectionSettings {
-    DetectionSettings { nms: Nms::Off, ..DetectionSettings::new(&loaded.model, threshold, None) }
 }
 
 fn array_and_length(found: DetNumPair, len: Option<&mut c_int>) -> *mut Detection {
@@ -221,7 +215,7 @@ extern "C" fn make_network_boxes(
     len: Option<&mut c_int>,
 ) -> *mut Detection {
     let blank_boxes = |loaded: &mut LoadedNetwork| {
-        let found = loaded.boxes(0, Size::default(), &settings_without_nms(loaded, threshold));
+        let found = loaded.boxes(0, Size::default(), &loaded.classic_settings(threshold, false));
         let scores = &vec![0.0; found.classes()];
         detections::to_c(found.iter().map(|found| {
             let gaussian = found.gaussian.map(|old| Uncertainty { values: [0.0; 4], ..old });
@@ -272,11 +266,13 @@ unsafe extern "C" fn darknet_detect(
         let images =
             unsafe { arguments::slice(images, count(len, "the count")?, "the array of images") }?;
         require_fraction(threshold, "the threshold")?;
-        require_fraction(nms_threshold, "the threshold of NMS")?;
+        let nms = (nms_threshold != CFG_DEFAULT).then_some(nms_threshold);
+        require_fraction(nms.unwrap_or(0.0), "the threshold of NMS")?;
         loaded.model.detector()?;
-        let mut settings = DetectionSettings::new(&loaded.model, threshold, Some(nms_threshold));
+        let mut settings = DetectionSettings::new(&loaded.model, threshold, nms);
         if letterbox >= 0 {
-            settings.fit = resize_mode(letterbox > 0);
+            settings.fit =
+                if letterbox > 0 { detect::letterbox(&loaded.model.net) } else { Fit::Stretch };
         }
         if nms_threshold == 0.0 {
             settings.nms = Nms::Off;
@@ -292,17 +288,14 @@ fn detect_in_batches(
     settings: &DetectionSettings,
 ) -> Result<CArray<DetNumPair>> {
     let images = images.iter().map(Image::planes).collect::<Result<Vec<_>>>()?;
-    let (mut results, batch) = (CArray::zeroed(images.len())?, loaded.batch());
-    for (images, results) in images.chunks(batch).zip(results.chunks_mut(batch)) {
-        loaded.resize_and_predict(images, settings.fit)?;
-        for (index, (image, result)) in images.iter().zip(results).enumerate() {
-            let found = loaded.boxes(index, image.size, settings);
-            // Scale to pixels after NMS, since scaling changes the distances that DIoU measures.
-            found.scale(image.size);
-            let kept: Vec<_> = found.iter().filter(|found| found.best().is_some()).collect();
-            *result = detections::to_c(kept.into_iter())?;
-        }
-    }
+    let mut results = CArray::zeroed(images.len())?;
+    loaded.detect(&images, settings, &mut |index, found| {
+        // Scale to pixels after NMS, since scaling changes the distances that DIoU measures.
+        found.scale(images[index].size);
+        let kept: Vec<_> = found.iter().filter(|found| found.best().is_some()).collect();
+        results[index] = detections::to_c(kept.into_iter())?;
+        Ok(())
+    })?;
     Ok(results)
 }
 

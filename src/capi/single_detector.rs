@@ -81,8 +81,10 @@ fn detect(
             .ok_or_else(|| Error::new("there is no detector").remedy("call init first"))?;
         let (original, image) = load(&loaded.model)?;
         let nms = Nms::ByClass(Suppression::plain(NMS_THRESHOLD));
-        let settings =
-            DetectionSettings { nms, ..DetectionSettings::new(&loaded.model, MIN_SCORE, None) };
+        let settings = DetectionSettings {
+            nms,
+            ..loaded.classic_settings(MIN_SCORE, loaded.model.net.letter_box)
+        };
         loaded.resize_and_predict(&[image.planes()], settings.fit)?;
         let size = image.planes().size;
         let found = loaded.boxes(0, size, &settings).iter();

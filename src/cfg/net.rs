@@ -60,11 +60,22 @@ pub fn parse(section: &Section, problems: &mut TrainingProblems) -> Result<(Net,
         max_batches,
         augment: augment(training),
         letter_box: section.flag("letter_box", false)?,
+        letter_box_stride: letter_box_stride(section)?,
         resize_step: training.count("resize_step", 32, 1..=limits::SIDE),
         dynamic_minibatch: training.flag("dynamic_minibatch", false),
         max_chart_loss: training.float("max_chart_loss", 20.0),
     };
     Ok((net, recipe))
+}
+
+fn letter_box_stride(section: &Section) -> Result<Option<usize>> {
+    let key = "letter_box_stride";
+    let stride = section.count(key, 0, 0..=limits::SIDE)?;
+    if stride > 0 && !section.flag("letter_box", false)? {
+        let error = section.error(key, "letter_box_stride has no effect without letter_box=1");
+        return Err(error.remedy("set letter_box=1, or remove the line"));
+    }
+    Ok((stride > 0).then_some(stride))
 }
 
 /// Returns `(batch, subdivisions)`, with the batch rounded down to a multiple of subdivisions.

@@ -39,7 +39,7 @@ pub fn report_findings(findings: &Findings) -> Result<()> {
     findings.error().map_or(Ok(()), Err)
 }
 
-/// Calls `visit` with each image's index and detections, in order. Threads load images ahead.
+/// Calls `visit` with each image's index and detections, in order for each size of input.
 pub fn detect_all(
     session: &mut Session,
     dataset: &Arc<Dataset>,
@@ -48,16 +48,17 @@ pub fn detect_all(
     wants_to_stop: &dyn Fn() -> bool,
     mut visit: impl FnMut(usize, &Detections) -> Result<()>,
 ) -> Result<()> {
-    let images = session.workload().inference.map_or(1, |inference| inference.images);
-    let loader_input = settings.feed(session.model(), dataset, images);
+    let loader_input = settings.feed(session.model(), dataset, session.inference_batch());
     let mut loader = LoaderPlan::new(None, Some(loader_input)).start()?;
     let mut findings = Findings::default();
     let mut report = |problem: LoaderWarning| {
         bar.suspend(|| warn(&problem.warning));
         problem.unreadable.iter().for_each(|path| findings.note(&UNDECODABLE, path, None, ""));
     };
+    let mut done = 0;
     let visit = |image: usize, detections: &Detections| {
-        bar.show(image + 1, dataset.len());
+        done += 1;
+        bar.show(done, dataset.len());
         visit(image, detections)
     };
     let mut detector = Detector::new(session.model(), settings);

@@ -1,11 +1,11 @@
 //! Loads a cfg and its weights for inference, and prints the lines that Darknet prints for that.
 
-use crate::detect::DetectionSettings;
+use crate::detect::{DetectionSettings, letterbox};
 use crate::error::{Error, Result, Warning};
 use crate::format::data::DataFile;
 use crate::format::names;
-use crate::image::Fit;
-use crate::loader::check_input;
+use crate::geometry::Size;
+use crate::loader::{Dataset, check_input};
 use crate::model::Model;
 use crate::report::{network, warn};
 use crate::session::{Blueprint, Coverage, Device, Inference, InputFormat, Session, Workload};
@@ -77,17 +77,39 @@ impl InferenceOptions {
     }
 
     /// The batch size to use for a total of `images`.
-    pub fn batch_for(&self, images: usize) -> usize {
-        let default = if matches!(self.device, Device::Cuda { .. }) { 8 } else { 4 };
+    pub fn batch_for(&self, model: &Model, images: usize) -> usize {
+        let default = match self.device {
+            Device::Cuda { .. } => 8,
+            // A batch has one size of input, so mixed images would leave batches mostly empty.
+            _ if model.net.letter_box_stride.is_some() => 1,
+            _ => 4,
+        };
         self.batch.unwrap_or(default).min(images).max(1)
     }
 
+    /// Opens the network for batches of `images` images of any size.
+    pub fn open_for_any(&self, model: &Arc<Model>, images: usize) -> Result<Session> {
+        let sizes = self.detection(model, 0.0)?.fit.input_sizes(model.net.input.size());
+        self.open(model, sizes, images)
+    }
+
+    /// Opens the network for just the sizes of input that `dataset` needs.
+    pub fn open_for_set(
+        &self,
+        model: &Arc<Model>,
+        dataset: &Arc<Dataset>,
+        settings: &DetectionSettings,
+    ) -> Result<Session> {
+        let feed = settings.feed(model, dataset, self.batch_for(model, dataset.len()));
+        self.open(model, feed.input_sizes(), feed.images)
+    }
+
     /// Allocates the network for batches of `images` images, and loads the weights into it.
-    pub fn open(&self, model: &Arc<Model>, images: usize) -> Result<Session> {
+    pub fn open(&self, model: &Arc<Model>, sizes: Vec<Size>, images: usize) -> Result<Session> {
         let path = self.weights.as_deref().ok_or_else(|| {
             Error::new("no weights file is named").remedy("name the weights of a trained model")
         })?;
-        let mut session = self.open_without_weights(model, images)?;
+        let mut session = self.open_without_weights(model, sizes, images)?;
         let loaded = session.load_weights(path, Coverage::Whole)?;
         if !self.quiet {
             network::print_loaded(path, &loaded);
@@ -96,9 +118,14 @@ impl InferenceOptions {
         Ok(session)
     }
 
-    pub fn open_without_weights(&self, model: &Arc<Model>, images: usize) -> Result<Session> {
-        let (size, input) = (model.net.input.size(), InputFormat::Planes);
-        let inference = Some(Inference { size, images, input, keep_outputs: false });
+    pub fn open_without_weights(
+        &self,
+        model: &Arc<Model>,
+        sizes: Vec<Size>,
+        images: usize,
+    ) -> Result<Session> {
+        let input = InputFormat::Planes;
+        let inference = Some(Inference { sizes, images, input, keep_outputs: false });
         let workload = Workload { training: None, inference };
         let mut blueprint = Blueprint::new(model.clone(), self.device.open()?, workload)?;
         blueprint.warnings().iter().for_each(warn);
@@ -114,7 +141,7 @@ impl InferenceOptions {
     pub fn detection(&self, model: &Model, threshold: f32) -> Result<DetectionSettings> {
         let mut settings = DetectionSettings::new(model, threshold, self.nms);
         if self.letter_box {
-            settings.fit = Fit::Letterbox;
+            settings.fit = letterbox(&model.net);
         }
         let skipped =
             |class: &usize| self.skipped_classes.iter().any(|range| range.contains(class));

@@ -6,9 +6,9 @@ use super::json_output::Destination;
 use super::outputs::OverwriteGuard;
 use crate::detect::Detections;
 use crate::error::Result;
-use crate::eval::coco::{CocoScorer, Figure};
+use crate::eval::coco::{CocoScorer, Extent, Figure};
 use crate::eval::mistakes::Mistakes;
-use crate::eval::{Difficult, LOWEST_SCORE, Scorer, ScoringSettings, Summary};
+use crate::eval::{Difficult, Evaluator, LOWEST_SCORE, ScoringSettings, Summary};
 use crate::loader::{Dataset, Labels};
 use crate::os::{self, err, errln};
 use crate::report::bar::Bar;
@@ -87,14 +87,18 @@ pub fn run(
     let dataset = images::open_valid(&data, names.len(), Labels::Unclipped, verbose)?;
     let difficult = Difficult::read(&data, names.len())?;
     options.report.as_deref().map_or(Ok(()), os::create_folder)?;
-    let mut session = options.inference.open(&model, options.inference.batch_for(dataset.len()))?;
-    let detection = options.inference.detection(&model, LOWEST_SCORE)?;
-    let mut scorers = Scorers::new(options, names.len(), &dataset, &difficult);
+    let most_truths = dataset.most_truths() + difficult.max_boxes();
+    let detection = options.inference.detection(&model, LOWEST_SCORE)?.for_scoring(most_truths);
+    let mut session = options.inference.open_for_set(&model, &dataset, &detection)?;
+    let extent =
+        Extent { classes: names.len(), most_truths, most_boxes: detection.most_boxes(&model) };
+    let map50_95 = detection.selection.is_some();
+    let mut scorers = Scorers::new(options, extent, map50_95, &dataset, &difficult);
 
     if verbose {
         report::map::print_opening(&model);
     }
-    let (start, bar) = (Instant::now(), Bar::new("Evaluating", verbose));
+    let (start, bar, mut done) = (Instant::now(), Bar::new("Evaluating", verbose), 0_usize);
     images::detect_all(
         &mut session,
         &dataset,
@@ -103,17 +107,18 @@ pub fn run(
         wants_to_stop,
         |image, detections| {
             scorers.add(image, detections)?;
-            if verbose && !bar.is_shown() && image.is_multiple_of(4) {
-                err!("\r{}", image + 4);
+            if verbose && !bar.is_shown() && done.is_multiple_of(4) {
+                err!("\r{}", done + 4);
             }
-            progress(image + 1, dataset.len());
+            done += 1;
+            progress(done, dataset.len());
             Ok(())
         },
     )?;
     drop(bar);
 
     let (summary, coco) =
-        (scorers.darknet.finish()?, scorers.coco.map(CocoScorer::finish).transpose()?);
+        (scorers.summary.finish()?, scorers.coco.map(CocoScorer::figures).transpose()?);
     let outcome = Outcome { summary, names, images: dataset.len(), coco };
     if verbose {
         report::map::print(&outcome.summary, &outcome.names);
@@ -132,7 +137,7 @@ pub fn run(
 struct Scorers<'a> {
     dataset: &'a Dataset,
     difficult: &'a Difficult,
-    darknet: Scorer,
+    summary: Evaluator,
     coco: Option<CocoScorer>,
     mistakes: Option<Mistakes>,
 }
@@ -140,22 +145,20 @@ struct Scorers<'a> {
 impl<'a> Scorers<'a> {
     fn new(
         options: &MapOptions,
-        classes: usize,
+        extent: Extent,
+        map50_95: bool,
         dataset: &'a Dataset,
         difficult: &'a Difficult,
     ) -> Self {
         let MapOptions { threshold: score_threshold, iou_threshold, points, .. } = *options;
-        let settings = ScoringSettings { classes, iou_threshold, score_threshold, points };
+        let settings =
+            ScoringSettings { classes: extent.classes, iou_threshold, score_threshold, points };
         let spill_folder = std::env::temp_dir();
         Self {
             dataset,
             difficult,
-            darknet: Scorer::new(
-                settings,
-                dataset.most_truths() + difficult.max_boxes(),
-                &spill_folder,
-            ),
-            coco: options.coco.then(|| CocoScorer::new(classes, &spill_folder)),
+            summary: Evaluator::new(settings, extent, map50_95, &spill_folder),
+            coco: options.coco.then(|| CocoScorer::new(extent, &spill_folder)),
             mistakes: options.report.is_some().then(|| Mistakes::new(settings)),
         }
     }
@@ -169,7 +172,7 @@ impl<'a> Scorers<'a> {
         if let Some(coco) = &mut self.coco {
             coco.add(image, self.dataset.size(image), detections, truths, difficult)?;
         }
-        self.darknet.add(image, detections, truths, difficult)
+        self.summary.add(image, self.dataset.size(image), detections, truths, difficult)
     }
 }
 

@@ -28,9 +28,10 @@ pub fn run(data: &Path, inference: &InferenceOptions, threshold: f32) -> Result<
     let data = inference::read_data(data)?;
     let model = inference.read_model_for_images()?;
     let dataset = images::open_valid(&data, model.detector()?.classes, Labels::Unclipped, true)?;
-    let mut session = inference.open(&model, inference.batch_for(dataset.len()))?;
     let nms = Nms::ByObjectness(inference.nms.unwrap_or(DEFAULT_NMS_THRESHOLD));
-    let detection = DetectionSettings { nms, ..inference.detection(&model, threshold)? };
+    let detection =
+        DetectionSettings { nms, selection: None, ..inference.detection(&model, threshold)? };
+    let mut session = inference.open_for_set(&model, &dataset, &detection)?;
     let (mut totals, no_bar) = (Totals::default(), Bar::new("", false));
     images::detect_all(
         &mut session,

@@ -29,9 +29,10 @@ pub fn count_operations(cfg: &Path) -> Result<()> {
 /// Times `passes` forward passes after one for warm-up, without image loading or suppression.
 pub fn run(inference: &InferenceOptions, passes: usize) -> Result<()> {
     let (model, images) = (inference.read_model()?, inference.batch.unwrap_or(1));
+    let sizes = vec![model.net.input.size()];
     let mut session = match inference.weights {
-        Some(_) => inference.open(&model, images)?,
-        None => with_random_weights(inference.open_without_weights(&model, images)?)?,
+        Some(_) => inference.open(&model, sizes, images)?,
+        None => with_random_weights(inference.open_without_weights(&model, sizes, images)?)?,
     };
     let mut rng = Rng::new(0, Purpose::TestData, &[]);
     let noise: Vec<f32> = (0..images * model.net.input.elements()).map(|_| rng.unit()).collect();

@@ -24,9 +24,10 @@ impl DetectionSettings {
 }
 
 impl Detector {
-    /// Calls `visit` with each image's index and boxes, in order and on this thread. Batches are
-    /// spread over `sessions`, each a copy of the network on one device. An unreadable image is
-    /// reported and skipped; if most are, this fails. Returns `Break` if `wants_to_stop` ended it.
+    /// Calls `visit` on this thread with each image's index and boxes, in order for each size of
+    /// input. Batches are spread over `sessions`, each a copy of the network on one device. An
+    /// unreadable image is reported and skipped; if most are, this fails. Returns `Break` if
+    /// `wants_to_stop` ended it.
     pub fn detect_all(
         &mut self,
         sessions: &mut [Session],
@@ -37,7 +38,7 @@ impl Detector {
     ) -> Result<ControlFlow<()>> {
         let dataset = Arc::clone(loader.evaluation_set());
         let mut pass = loader.evaluation(0..dataset.len(), wants_to_stop);
-        let (total, mut visited) = (pass.images_left(), 0);
+        let (total, mut visited) = (dataset.len(), 0);
         predict_readable(sessions, &mut pass, report, &mut |session, batch_index, image| {
             visited += 1;
             visit(image, self.boxes(session, batch_index, dataset.size(image)))
@@ -86,8 +87,15 @@ fn predict_readable(
 /// Runs the forward pass and returns the batch's buffer to the loader. Returns each readable
 /// image's index in the batch and in the data set.
 fn predict(session: &mut Session, batch: EvaluationBatch) -> Result<Vec<(usize, usize)>> {
+    session.set_input_size(batch.size)?;
     session.predict(batch.planes())?;
-    Ok(batch.images.clone().enumerate().filter(|&(_, image)| batch.readable(image)).collect())
+    Ok(batch
+        .images
+        .iter()
+        .copied()
+        .enumerate()
+        .filter(|&(place, _)| batch.readable[place])
+        .collect())
 }
 
 fn visit_each(session: &Session, images: &[(usize, usize)], visit: Visit<'_>) -> Result<()> {

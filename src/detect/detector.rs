@@ -1,24 +1,20 @@
 //! Pixels in, boxes out: resize or letterbox, forward, decode, map back, suppress.
 
-use super::{Detections, Suppression};
+use super::select::Selector;
+use super::{DetectionSettings, Detections, Nms};
 use crate::error::{Error, Result};
 use crate::geometry::Size;
-use crate::image::{
-    Fit, Picture, Planes, letterbox_size, resize_pixels, resize_planes, resize_to_planes,
-};
+use crate::image::{Fit, Picture, Planes, resize_pixels, resize_planes, resize_to_planes};
 use crate::model::Model;
 use crate::objective::{Decoding, Head};
 use crate::ops::Shape;
 use crate::session::Session;
 use std::time::{Duration, Instant};
 
-/// The overlap above which a box is suppressed, unless a command says otherwise.
-const DEFAULT_NMS_THRESHOLD: f32 = 0.45;
-
 /// A network that can run forward. A [`Detector`] only borrows one, so training can lend its own.
 pub trait Network {
-    /// Prepares for `images` images. Returns the batch size that `forward` must then be given.
-    fn prepare(&mut self, images: usize) -> Result<usize>;
+    /// Prepares for `images` inputs of `size`. Returns the batch size that `forward` must be given.
+    fn prepare(&mut self, size: Size, images: usize) -> Result<usize>;
 
     fn forward(&mut self, planes: &[f32]) -> Result<()>;
 
@@ -37,64 +33,37 @@ pub enum Input<'a> {
     Planes(Planes<'a>),
 }
 
-/// Which boxes non-maximum suppression compares.
-#[derive(Clone, Copy, Debug)]
-pub enum Nms {
-    Off,
-    ByClass(Suppression),
-    /// Compare all boxes whatever their class, ranked by objectness, with this IoU threshold.
-    ByObjectness(f32),
-}
-
-#[derive(Clone, Debug)]
-pub struct DetectionSettings {
-    pub fit: Fit,
-    /// The score that a box must exceed.
-    pub threshold: f32,
-    pub nms: Nms,
-    /// Convert boxes from fractions of the image to pixels before suppression.
-    pub in_pixels: bool,
-    /// See [`Decoding::class_map`].
-    pub class_map: Option<Vec<u32>>,
-    pub skipped_classes: Vec<usize>,
-}
-
-impl DetectionSettings {
-    /// Takes `letter_box` and the kind of suppression from the cfg. `nms` is the overlap threshold.
-    pub fn new(model: &Model, threshold: f32, nms: Option<f32>) -> Self {
-        let overlap = nms.unwrap_or(DEFAULT_NMS_THRESHOLD);
-        let suppression = model.detector().map_or(Suppression::plain(overlap), |head| {
-            Suppression::of_kind(head.nms, head.beta_nms, overlap)
-        });
-        Self {
-            fit: if model.net.letter_box { Fit::Letterbox } else { Fit::Stretch },
-            threshold,
-            nms: Nms::ByClass(suppression),
-            in_pixels: false,
-            class_map: None,
-            skipped_classes: Vec::new(),
-        }
-    }
-}
-
 #[derive(Debug)]
 pub struct Detector {
     pub settings: DetectionSettings,
+    /// The cfg's input. [`Fit::input_size`] gives that of each image.
     input: Shape,
     /// The network's input. It stays empty if the loader resizes the images.
     planes: Vec<f32>,
     detections: Detections,
+    selector: Option<Selector>,
 }
 
 impl Detector {
     pub fn new(model: &Model, settings: DetectionSettings) -> Self {
-        let detections = Detections::new(classes(model), model.most_boxes());
-        Self { settings, input: model.net.input, planes: Vec::new(), detections }
+        Self {
+            input: model.net.input,
+            planes: Vec::new(),
+            detections: Detections::new(classes(model), settings.most_boxes(model)),
+            selector: settings.selection.map(|_| Selector::new()),
+            settings,
+        }
     }
 
     /// The bytes that `new` allocates. Only `predict` allocates more.
-    pub fn bytes(model: &Model) -> usize {
-        Detections::bytes(classes(model), model.most_boxes())
+    pub fn bytes(model: &Model, settings: &DetectionSettings) -> usize {
+        Detections::bytes(classes(model), settings.most_boxes(model))
+            + settings.selection.map_or(0, |_| Selector::BYTES)
+    }
+
+    /// The size at which the network sees an image. The images of a batch must agree in it.
+    pub fn input_size(&self, image: Size) -> Size {
+        self.settings.fit.input_size(image, self.input.size())
     }
 
     pub fn detect(
@@ -106,26 +75,53 @@ impl Detector {
         Ok(self.boxes(network, 0, image.size()))
     }
 
+    /// Calls `visit` with each image's index and boxes. Images with one size of input run together,
+    /// `batch` at a time.
+    pub fn detect_each(
+        &mut self,
+        network: &mut impl Network,
+        images: &[Planes<'_>],
+        batch: usize,
+        visit: &mut dyn FnMut(usize, &mut Detections) -> Result<()>,
+    ) -> Result<()> {
+        let sizes = images.iter().map(|image| self.input_size(image.size));
+        let mut order: Vec<(Size, usize)> = sizes.zip(0..).collect();
+        order.sort_unstable();
+        for alike in order.chunk_by(|a, b| a.0 == b.0).flat_map(|alike| alike.chunks(batch)) {
+            self.predict(network, alike.iter().map(|&(_, index)| Input::Planes(images[index])))?;
+            for (place, &(_, index)) in alike.iter().enumerate() {
+                visit(index, self.boxes(network, place, images[index].size))?;
+            }
+        }
+        Ok(())
+    }
+
     /// Resizes a batch of images and runs the network on it. Returns the time of the forward pass.
     pub fn predict<'a>(
         &mut self,
         network: &mut impl Network,
         images: impl ExactSizeIterator<Item = Input<'a>>,
     ) -> Result<Duration> {
-        let floats = network.prepare(images.len())? * self.input.elements();
+        let mut images = images.peekable();
+        let size = self.input_size(images.peek().map_or(self.input.size(), |image| image.size()));
+        let (batch, channels) = (network.prepare(size, images.len())?, self.input.channels);
+        // The buffer is taken once, for the largest input.
+        let floats = batch * self.input_size(self.input.size()).area() * channels;
         self.planes.try_reserve_exact(floats.saturating_sub(self.planes.len())).map_err(|_| {
             Error::new(format!("cannot take {} MiB for the input", (floats * 4) >> 20))
         })?;
         self.planes.resize(floats, 0.0);
-        for (image, planes) in images.zip(self.planes.chunks_exact_mut(self.input.elements())) {
+        let planes = &mut self.planes[..batch * size.area() * channels];
+        for (image, planes) in images.zip(planes.chunks_exact_mut(size.area() * channels)) {
             image.resize(self.input, self.settings.fit, planes)?;
         }
         let start = Instant::now();
-        network.forward(&self.planes).map(|()| start.elapsed())
+        network.forward(planes).map(|()| start.elapsed())
     }
 
     /// Decodes and suppresses the boxes of one `image` of the last batch, originally of `size`.
     pub fn boxes(&mut self, network: &impl Network, image: usize, size: Size) -> &mut Detections {
+        let input = self.input_size(size);
         let (settings, detections) = (&self.settings, &mut self.detections);
         let decoding =
             Decoding { threshold: settings.threshold, class_map: settings.class_map.as_deref() };
@@ -133,14 +129,24 @@ impl Detector {
         for (head, outputs) in network.outputs(image) {
             head.objective.decode(&head.grids, outputs, decoding, detections);
         }
+        if settings.selection.is_some_and(|selection| !selection.every_class) {
+            detections.keep_best_classes();
+        }
         settings.skipped_classes.iter().for_each(|&class| detections.drop_class(class));
         if settings.fit != Fit::Stretch {
-            detections.undo_letterbox(self.input.size(), letterbox_size(size, self.input.size()));
+            detections.undo_letterbox(input, settings.fit.spans(size, self.input.size()));
+        }
+        let mut nms = settings.nms;
+        if let Some((selection, selector)) = settings.selection.zip(self.selector.as_mut()) {
+            let rule = if let Nms::ByClass(rule) = nms { Some(rule) } else { None };
+            selector.select(detections, selection.max_detections, rule);
+            detections.clip();
+            nms = Nms::Off;
         }
         if settings.in_pixels {
             detections.scale(size);
         }
-        match settings.nms {
+        match nms {
             Nms::Off => {}
             Nms::ByClass(rule) => detections.suppress(rule),
             Nms::ByObjectness(overlap) => detections.suppress_by_objectness(overlap),
@@ -184,8 +190,9 @@ impl Input<'_> {
 
 impl Network for Session {
     /// A session's batch size is fixed when it is built, so a smaller batch has to be padded.
-    fn prepare(&mut self, images: usize) -> Result<usize> {
-        Ok(self.workload().inference.map_or(0, |inference| inference.images).max(images))
+    fn prepare(&mut self, size: Size, images: usize) -> Result<usize> {
+        self.set_input_size(size)?;
+        Ok(self.inference_batch().max(images))
     }
 
     fn forward(&mut self, planes: &[f32]) -> Result<()> {

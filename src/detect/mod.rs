@@ -3,13 +3,18 @@
 mod dataset;
 mod detector;
 mod neighbours;
+mod select;
+mod settings;
 mod suppress;
 
-pub use detector::{DetectionSettings, Detector, Input, Network, Nms};
+pub use detector::{Detector, Input, Network};
 pub use neighbours::Neighbours;
+pub use select::Selection;
+pub use settings::{DetectionSettings, Nms, letterbox};
 pub use suppress::Suppression;
 
 use crate::geometry::{Rect, Size};
+use crate::image::Span;
 use crate::objective::Boxes;
 pub use crate::objective::{Candidate, Uncertainty};
 
@@ -103,17 +108,25 @@ impl Detections {
         })
     }
 
-    /// Converts boxes from fractions of the `network` input to fractions of its centred `content`.
-    pub fn undo_letterbox(&mut self, network: Size, content: Size) {
-        let axis = |centre: &mut f32, extent: &mut f32, whole: usize, part: usize| {
-            let (whole, part) = (whole as f32, part as f32);
-            let share = part / whole;
-            *centre = (*centre - (whole - part) / 2.0 / whole) / share;
+    /// Converts boxes from fractions of the `input` to fractions of the image that lies in it.
+    pub fn undo_letterbox(&mut self, input: Size, [across, down]: [Span; 2]) {
+        let axis = |centre: &mut f32, extent: &mut f32, whole: usize, image: Span| {
+            let share = image.length / whole as f32;
+            *centre = (*centre - image.start / whole as f32) / share;
             *extent /= share;
         };
         for Candidate { rect, .. } in &mut self.candidates {
-            axis(&mut rect.x, &mut rect.w, network.width, content.width);
-            axis(&mut rect.y, &mut rect.h, network.height, content.height);
+            axis(&mut rect.x, &mut rect.w, input.width, across);
+            axis(&mut rect.y, &mut rect.h, input.height, down);
+        }
+    }
+
+    /// Clips boxes, in fractions of the image, to its edges.
+    fn clip(&mut self) {
+        for Candidate { rect, .. } in &mut self.candidates {
+            let edges = [rect.left(), rect.top(), rect.right(), rect.bottom()];
+            let [left, top, right, bottom] = edges.map(|edge| edge.clamp(0.0, 1.0));
+            *rect = Rect::from_edges(left, top, right, bottom);
         }
     }
 
@@ -121,6 +134,16 @@ impl Detections {
     pub fn scale(&mut self, image: Size) {
         for Candidate { rect, .. } in &mut self.candidates {
             *rect = in_pixels(*rect, image);
+        }
+    }
+
+    /// Zeroes each box's scores but the highest.
+    fn keep_best_classes(&mut self) {
+        for scores in self.scores.chunks_exact_mut(self.classes) {
+            let best = scores.iter().copied().fold(0.0, f32::max);
+            let class = scores.iter().position(|&score| score == best).unwrap_or(0);
+            scores.fill(0.0);
+            scores[class] = best;
         }
     }
 
@@ -157,7 +180,8 @@ mod tests {
         let mut detections = Detections::new(1, 1);
         let rect = Rect::new(0.5, 0.375, 1.0, 0.25);
         detections.push(Candidate { rect, ..Candidate::default() }, &[1.0]);
-        detections.undo_letterbox(Size::new(400, 400), Size::new(400, 200));
+        let spans = [(0.0, 400.0), (100.0, 200.0)].map(|(start, length)| Span { start, length });
+        detections.undo_letterbox(Size::new(400, 400), spans);
         detections.scale(Size::new(800, 400));
         assert_eq!(detections.iter().next().unwrap().rect, Rect::new(400.0, 100.0, 800.0, 200.0));
     }

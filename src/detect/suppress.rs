@@ -4,6 +4,7 @@
 //! of true and false positives all follow the order that comes out.
 
 use super::Detections;
+use crate::geometry::Rect;
 use crate::model::NmsKind;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,6 +31,11 @@ impl Suppression {
         };
         Self { threshold, distance_power }
     }
+
+    /// Whether `better` suppresses `rect`, given that their IoU is above the threshold.
+    pub(super) fn confirms(self, better: Rect, rect: Rect) -> bool {
+        self.distance_power.is_none_or(|power| better.diou(rect, power) > self.threshold)
+    }
 }
 
 impl Detections {
@@ -43,9 +49,9 @@ impl Detections {
             self.kept_boxes.clear();
             for &index in &self.order[..with_score] {
                 let rect = self.candidates[index as usize].rect;
-                let is_suppressed = self.kept_boxes.any(rect, rule.threshold, |_, better, _| {
-                    rule.distance_power.is_none_or(|p| better.diou(rect, p) > rule.threshold)
-                });
+                let is_suppressed = self
+                    .kept_boxes
+                    .any(rect, rule.threshold, |_, better, _| rule.confirms(better, rect));
                 if is_suppressed {
                     self.scores[position(index)] = 0.0;
                 } else {
@@ -114,7 +120,7 @@ fn sort_by_score(order: &mut [u32], ranking: &mut Vec<u64>, score: impl Fn(u32) 
 }
 
 /// A key that sorts by descending score, and then by `position`, which is in the low 32 bits.
-fn rank_key(score: f32, position: u32) -> u64 {
+pub(super) fn rank_key(score: f32, position: u32) -> u64 {
     u64::from(!score.to_bits()) << 32 | u64::from(position)
 }
 
@@ -122,7 +128,6 @@ fn rank_key(score: f32, position: u32) -> u64 {
 mod tests {
     use super::*;
     use crate::detect::Candidate;
-    use crate::geometry::Rect;
     use crate::rng::{Purpose, Rng};
 
     type BoxList = Vec<(usize, Rect, Vec<f32>)>;

@@ -2,11 +2,12 @@
 
 use super::curve::{CurveCursor, Rank, RecallPoints, ratio};
 use super::external_sort::Sorter;
-use crate::detect::Detections;
+use crate::detect::{Detections, Neighbours, resident};
 use crate::error::Result;
 use crate::geometry::{Rect, Size, Truth};
 use bytemuck::{Pod, Zeroable};
-use std::ops::RangeInclusive;
+use std::mem::take;
+use std::ops::{Range, RangeInclusive};
 use std::path::Path;
 
 const BUFFER_BYTES: usize = 2 << 20;
@@ -76,27 +77,81 @@ struct Record {
 struct Totals {
     truths: u64,
     detections: u64,
-    /// The matched detections under each of `MAX_DETECTIONS`.
+    /// The matched detections under each of `MAX_DETECTIONS`. The last limit is the scorer's own.
     hits: [u64; MAX_DETECTIONS.len()],
 }
 
 #[derive(Debug)]
 pub struct CocoScorer {
-    totals: Vec<[Totals; CASES]>,
+    /// The cases of each class: all, or only the first `IOU_STEPS`, which are for any area.
+    cases: usize,
+    /// The most detections of one class in one image that count.
+    most_detections: usize,
+    /// `cases` entries for each class.
+    totals: Vec<Totals>,
     records: Sorter<Record>,
+    image: Matcher,
+    /// The current image's detections of the current class.
+    ranked: Vec<(Rank, Rect)>,
 }
 
-/// A labelled box of the current class. `matched` has a bit for each case in which it is matched.
-struct ClassTruth {
-    rect: Rect,
-    difficult: bool,
+/// Matches detections to the labelled boxes of one image.
+#[derive(Debug)]
+struct Matcher {
+    boxes: Neighbours,
+    truths: Vec<TruthState>,
+    /// The index and IoU of each truth that the current detection matches at the lowest threshold.
+    near: Vec<(usize, f64)>,
+}
+
+/// `counts` and `matched` have a bit for each case.
+#[derive(Clone, Copy, Debug, Default)]
+struct TruthState {
+    class: u32,
+    counts: u64,
     matched: u64,
 }
 
+/// The sizes of the largest image, by which a scorer takes all its memory at the start.
+#[derive(Clone, Copy, Debug)]
+pub struct Extent {
+    pub classes: usize,
+    /// Difficult boxes count too.
+    pub most_truths: usize,
+    pub most_boxes: usize,
+}
+
 impl CocoScorer {
-    pub fn new(classes: usize, spill_folder: &Path) -> Self {
-        let totals = vec![[Totals::default(); CASES]; classes];
-        Self { totals, records: Sorter::new(BUFFER_BYTES, spill_folder) }
+    /// A scorer for `figures`.
+    pub fn new(extent: Extent, spill_folder: &Path) -> Self {
+        Self::with_cases(CASES, MAX_DETECTIONS[2], extent, spill_folder)
+    }
+
+    /// A scorer for `map50_95`. It counts all detections, where COCO's limit would fail a crowd.
+    pub fn for_map50_95(extent: Extent, spill_folder: &Path) -> Self {
+        Self::with_cases(IOU_STEPS, usize::MAX, extent, spill_folder)
+    }
+
+    /// The bytes that `for_map50_95` and `map50_95` allocate.
+    pub const fn map50_95_bytes(Extent { classes, most_truths, most_boxes }: Extent) -> usize {
+        BUFFER_BYTES
+            + classes * IOU_STEPS * (size_of::<Totals>() + size_of::<Curve>())
+            + Neighbours::bytes(most_truths)
+            + most_truths * (size_of::<TruthState>() + size_of::<(usize, f64)>())
+            + most_boxes * size_of::<(Rank, Rect)>()
+    }
+
+    fn with_cases(cases: usize, most_detections: usize, extent: Extent, folder: &Path) -> Self {
+        let Extent { classes, most_truths, most_boxes } = extent;
+        let (truths, near) = (resident(most_truths), resident(most_truths));
+        Self {
+            cases,
+            most_detections,
+            totals: vec![Totals::default(); classes * cases],
+            records: Sorter::new(BUFFER_BYTES, folder),
+            image: Matcher { boxes: Neighbours::new(most_truths), truths, near },
+            ranked: resident(most_boxes),
+        }
     }
 
     /// Matches one image's detections to its truths. Areas are in pixels of an image of size
@@ -109,29 +164,30 @@ impl CocoScorer {
         truths: &[Truth],
         difficult: &[Truth],
     ) -> Result<()> {
-        let area_of = |rect: Rect| f64::from(rect.w) * f64::from(rect.h) * source.area() as f64;
-        for (class, totals) in self.totals.iter_mut().enumerate() {
-            let all = truths.iter().map(|t| (t, false)).chain(difficult.iter().map(|t| (t, true)));
-            let mut class_truths: Vec<ClassTruth> = all
-                .filter(|(truth, _)| truth.class as usize == class)
-                .map(|(truth, difficult)| ClassTruth { rect: truth.rect, difficult, matched: 0 })
-                .collect();
-            let in_range =
-                |rect, case: usize| Area::ALL[case / IOU_STEPS].pixels().contains(&area_of(rect));
-            let counts = |truth: &ClassTruth, case| !truth.difficult && in_range(truth.rect, case);
-            for (case, totals) in totals.iter_mut().enumerate() {
-                totals.truths +=
-                    class_truths.iter().filter(|truth| counts(truth, case)).count() as u64;
-            }
-            for (nth, (rank, rect)) in
-                best_of_class(detections, class, image).into_iter().enumerate()
-            {
-                let near = overlapping(rect, &class_truths);
+        self.image.boxes.clear();
+        self.image.truths.clear();
+        for (index, &Truth { rect, class }) in truths.iter().chain(difficult).enumerate() {
+            let counts = if index < truths.len() { cases_in_range(rect, source) } else { 0 };
+            self.image.boxes.insert(rect);
+            self.image.truths.push(TruthState { class, counts, matched: 0 });
+            let totals = &mut self.totals[class as usize * self.cases..][..self.cases];
+            totals.iter_mut().enumerate().for_each(|(case, sum)| sum.truths += counts >> case & 1);
+        }
+        for (class, totals) in self.totals.chunks_mut(self.cases).enumerate() {
+            let scoring = detections.iter().enumerate().filter(|(_, d)| d.scores[class] > 0.0);
+            self.ranked.clear();
+            self.ranked.extend(scoring.map(|(index, found)| {
+                (Rank::new(class, found.scores[class], image, index), found.rect)
+            }));
+            self.ranked.sort_unstable_by_key(|&(rank, _)| std::cmp::Reverse(rank));
+            for (nth, &(rank, rect)) in self.ranked.iter().take(self.most_detections).enumerate() {
+                self.image.find_near(rect, class);
+                let in_range = cases_in_range(rect, source);
                 let mut record = Record { rank, hits: 0, ignored: 0 };
                 for (case, totals) in totals.iter_mut().enumerate() {
-                    match match_truth(&near, &mut class_truths, case, |truth| counts(truth, case)) {
+                    match self.image.match_truth(case) {
                         Some(true) => record.hits |= 1 << case,
-                        None if in_range(rect, case) => {}
+                        None if in_range >> case & 1 == 1 => {}
                         Some(false) | None => record.ignored |= 1 << case,
                     }
                     totals.count(&record, case, nth);
@@ -142,22 +198,35 @@ impl CocoScorer {
         Ok(())
     }
 
-    pub fn finish(mut self) -> Result<[Figure; 12]> {
-        let mut curves: Vec<[Curve; CASES]> =
-            self.totals.iter().map(|t| t.map(Curve::new)).collect();
+    /// Discards all images that were added.
+    pub fn clear(&mut self) {
+        self.totals.fill(Totals::default());
+        self.records.clear();
+    }
+
+    /// The mean AP over the IoU thresholds and the classes that have truths. Empties the scorer.
+    pub fn map50_95(&mut self) -> Result<f64> {
+        Ok(mean(&self.curves()?, self.cases, 0..IOU_STEPS, Measure::Precision, 2).unwrap_or(0.0))
+    }
+
+    fn curves(&mut self) -> Result<Vec<Curve>> {
+        let mut curves: Vec<_> = self.totals.iter_mut().map(take).map(Curve::new).collect();
         self.records.drain(|record| {
-            let cases = curves[record.rank.class()].iter_mut().enumerate();
+            let of_class = &mut curves[record.rank.class() * self.cases..][..self.cases];
+            let cases = of_class.iter_mut().enumerate();
             for (case, curve) in cases.filter(|(case, _)| record.ignored >> case & 1 == 0) {
                 curve.step(record.hits >> case & 1 == 1);
             }
         })?;
+        Ok(curves)
+    }
+
+    pub fn figures(mut self) -> Result<[Figure; 12]> {
+        let curves = self.curves()?;
         let figure = |name, measure, iou: Option<usize>, area: Area, limit: usize| {
-            let cases =
-                iou.map_or(0..IOU_STEPS, |iou| iou..iou + 1).map(|i| area as usize * IOU_STEPS + i);
-            let all = curves.iter().flat_map(|class| cases.clone().map(|case| &class[case]));
-            let values: Vec<f64> = all.filter_map(|curve| curve.value(measure, limit)).collect();
-            let value =
-                (!values.is_empty()).then(|| values.iter().sum::<f64>() / values.len() as f64);
+            let first = area as usize * IOU_STEPS + iou.unwrap_or(0);
+            let cases = first..first + iou.map_or(IOU_STEPS, |_| 1);
+            let value = mean(&curves, self.cases, cases, measure, limit);
             let (iou, most_detections) = (iou.map(iou_threshold), MAX_DETECTIONS[limit]);
             Figure { name, measure, iou, area, most_detections, value }
         };
@@ -183,7 +252,8 @@ impl Totals {
     /// Counts a detection that is the `nth` best of its class in its image.
     fn count(&mut self, record: &Record, case: usize, nth: usize) {
         self.detections += !record.ignored >> case & 1;
-        for (hits, limit) in self.hits.iter_mut().zip(MAX_DETECTIONS) {
+        let limits = [MAX_DETECTIONS[0], MAX_DETECTIONS[1], usize::MAX];
+        for (hits, limit) in self.hits.iter_mut().zip(limits) {
             *hits += record.hits >> case & u64::from(nth < limit);
         }
     }
@@ -193,39 +263,51 @@ fn iou_threshold(step: usize) -> f64 {
     0.5 + 0.05 * step as f64
 }
 
-/// Returns a class's highest-scoring detections, best first, up to the largest `maxDets`.
-fn best_of_class(detections: &Detections, class: usize, image: usize) -> Vec<(Rank, Rect)> {
-    let scoring = detections.iter().enumerate().filter(|(_, found)| found.scores[class] > 0.0);
-    let mut best: Vec<_> = scoring
-        .map(|(index, found)| (Rank::new(class, found.scores[class], image, index), found.rect))
-        .collect();
-    best.sort_unstable_by_key(|&(rank, _)| std::cmp::Reverse(rank));
-    best.truncate(MAX_DETECTIONS[2]);
-    best
+/// A bit for each case whose range of areas holds `rect`, in an image of size `source`.
+fn cases_in_range(rect: Rect, source: Size) -> u64 {
+    let pixels = f64::from(rect.w) * f64::from(rect.h) * source.area() as f64;
+    let areas = Area::ALL.into_iter().filter(|area| area.pixels().contains(&pixels));
+    areas.map(|area| ((1 << IOU_STEPS) - 1) << (area as usize * IOU_STEPS)).sum()
 }
 
-/// Returns the index and IoU of each truth that `rect` matches at the lowest IoU threshold.
-fn overlapping(rect: Rect, class_truths: &[ClassTruth]) -> Vec<(usize, f64)> {
-    let ious = class_truths.iter().map(|truth| f64::from(truth.rect.iou(rect))).enumerate();
-    ious.filter(|&(_, iou)| iou >= iou_threshold(0)).collect()
+/// The mean over some `cases` of every class that has truths in them.
+fn mean(
+    curves: &[Curve],
+    per_class: usize,
+    cases: Range<usize>,
+    measure: Measure,
+    limit: usize,
+) -> Option<f64> {
+    let chosen = curves.chunks(per_class).flat_map(|class| &class[cases.clone()]);
+    let values = chosen.filter_map(|curve| curve.value(measure, limit));
+    let count = values.clone().count();
+    (count > 0).then(|| values.sum::<f64>() / count as f64)
 }
 
-/// Matches a detection to the unmatched truth of highest IoU, preferring truths that count in this
-/// case to ignored ones. Returns whether that truth counts, or `None` without a match.
-fn match_truth(
-    near: &[(usize, f64)],
-    class_truths: &mut [ClassTruth],
-    case: usize,
-    counts: impl Fn(&ClassTruth) -> bool,
-) -> Option<bool> {
-    let unmatched = near.iter().filter(|&&(index, iou)| {
-        iou >= iou_threshold(case % IOU_STEPS) && class_truths[index].matched >> case & 1 == 0
-    });
-    let candidates =
-        unmatched.map(|&(index, iou)| (counts(&class_truths[index]), iou.to_bits(), index));
-    let (counted, _, index) = candidates.max()?;
-    class_truths[index].matched |= 1 << case;
-    Some(counted)
+impl Matcher {
+    fn find_near(&mut self, rect: Rect, class: usize) {
+        self.near.clear();
+        self.boxes.any(rect, (iou_threshold(0) as f32).next_down(), |index, _, iou| {
+            let entry = (index, f64::from(iou));
+            if self.truths[index].class as usize == class && !self.near.contains(&entry) {
+                self.near.push(entry);
+            }
+            false
+        });
+    }
+
+    /// Matches the detection to the unmatched truth of highest IoU, preferring truths that count in
+    /// this case to ignored ones. Returns whether that truth counts, or `None` without a match.
+    fn match_truth(&mut self, case: usize) -> Option<bool> {
+        let unmatched = self.near.iter().filter(|&&(index, iou)| {
+            iou >= iou_threshold(case % IOU_STEPS) && self.truths[index].matched >> case & 1 == 0
+        });
+        let counts = |index: usize| self.truths[index].counts >> case & 1 == 1;
+        let candidates = unmatched.map(|&(index, iou)| (counts(index), iou.to_bits(), index));
+        let (counted, _, index) = candidates.max()?;
+        self.truths[index].matched |= 1 << case;
+        Some(counted)
+    }
 }
 
 /// The precision-recall curve of one class in one case.
@@ -273,11 +355,34 @@ mod tests {
         for (left, score) in [(0.0, 0.9), (0.02, 0.8)] {
             detections.push(Candidate { rect: rect(left), ..Candidate::default() }, &[score]);
         }
-        let mut scorer = CocoScorer::new(1, &std::env::temp_dir());
+        let mut scorer = CocoScorer::new(
+            Extent { classes: 1, most_truths: 2, most_boxes: 2 },
+            &std::env::temp_dir(),
+        );
         scorer.add(0, Size::new(400, 400), &detections, &truths, &[]).unwrap();
-        let figures = scorer.finish().unwrap();
+        let figures = scorer.figures().unwrap();
         let value = |name| figures.iter().find(|figure| figure.name == name).unwrap().value;
         assert_eq!([value("AP50"), value("AP75")], [Some(1.0), Some(51.0 / 101.0)]);
         assert_eq!([value("AR1"), value("ARl"), value("ARs")], [Some(0.5), Some(0.75), None]);
+    }
+
+    #[test]
+    fn map50_95_counts_a_whole_crowd_and_only_classes_with_truths() {
+        // Half of 400 detections are exact. The worse half have an IoU of 0.72: 5 thresholds of 10.
+        let rect = |n: usize, w| Rect::new((n % 20) as f32 / 20.0, (n / 20) as f32 / 20.0, w, 0.03);
+        let truths: Vec<_> = (0..400).map(|n| Truth { rect: rect(n, 0.025), class: 1 }).collect();
+        let mut detections = Detections::new(2, 400);
+        for n in 0..400 {
+            let (width, score) = if n % 2 == 0 { (0.025, 0.9) } else { (0.018, 0.8) };
+            let found = Candidate { rect: rect(n, width), ..Candidate::default() };
+            detections.push(found, &[0.5, score]);
+        }
+        let extent = Extent { classes: 2, most_truths: 400, most_boxes: 400 };
+        let mut scorer = CocoScorer::for_map50_95(extent, &std::env::temp_dir());
+        for _ in 0..2 {
+            scorer.add(0, Size::new(900, 900), &detections, &truths, &[]).unwrap();
+            assert!((scorer.map50_95().unwrap() - (1.0 + 51.0 / 101.0) / 2.0).abs() < 1e-12);
+        }
+        assert_eq!(scorer.map50_95().unwrap(), 0.0);
     }
 }

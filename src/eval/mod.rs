@@ -4,13 +4,14 @@ pub mod anchors;
 pub mod coco;
 mod curve;
 mod difficult;
+mod evaluator;
 mod external_sort;
 pub mod mistakes;
 mod scorer;
 mod summary;
 
 pub use difficult::Difficult;
-pub use scorer::Scorer;
+pub use evaluator::Evaluator;
 pub use summary::{CURVE_POINTS, ClassSummary, Counts, ScoringSettings, Summary};
 
 /// The score above which a detection counts towards mAP.

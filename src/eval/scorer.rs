@@ -142,7 +142,7 @@ impl Scorer {
         let mut accumulators: Vec<ClassAccumulator> = self.counts.iter_mut().map(start).collect();
         self.ranks.drain(|rank| accumulators[rank.class()].step(rank.score(), rank.is_hit()))?;
         let classes = accumulators.into_iter().map(ClassAccumulator::finish).collect();
-        Ok(Summary { settings: self.settings, classes })
+        Ok(Summary { settings: self.settings, classes, map50_95: None })
     }
 
     /// Discards all images that were added, as after an interrupted evaluation.

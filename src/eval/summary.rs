@@ -84,6 +84,8 @@ pub struct ClassSummary {
 pub struct Summary {
     pub settings: ScoringSettings,
     pub classes: Vec<ClassSummary>,
+    /// See [`CocoScorer::map50_95`](super::coco::CocoScorer::map50_95). `None` unless asked for.
+    pub map50_95: Option<f64>,
 }
 
 impl Summary {

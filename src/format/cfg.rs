@@ -32,6 +32,7 @@ const KEYS: &str = "absolute activation adam adversarial_lr anchors angle antial
     show_details show_receptive_field sim_thresh size softmax sqrt step steps stopbackward stream \
     stretch stretch_sway stride stride_x stride_y subdivisions sway thresh time_steps track \
     track_ciou_norm track_history_size train_only_bn tree truth_thresh try_fix_nan uc_normalizer \
+    letter_box_stride max_detections nms nms_threshold \
     unsupervised use_cuda_graph vertical_flip wait_stream weights_normalization \
     weights_reject_freq weights_type width workspace_size_limit_mb xnor yolo_point";
 

@@ -28,6 +28,9 @@ pub const BOXES_PER_IMAGE: usize = 100_000;
 pub const LISTED_LOCATIONS: usize = 10_000;
 
 /// Refuses a `count` of `things` that is over `limit`.
+/// The most detections of one image that a head with `max_detections` can keep.
+pub const DETECTIONS: usize = 30_000;
+
 pub fn check(count: usize, limit: usize, things: &str) -> Result<()> {
     if count > limit {
         return Err(Error::new(format!("more than the limit of {limit} {things}")));

@@ -1,8 +1,8 @@
-//! The resize that Darknet uses for detection and evaluation: bilinear in floats, with the corner
-//! pixels aligned and no antialiasing.
+//! Resizes an image into a network's input. Darknet's resize is bilinear in floats, with the corner
+//! pixels aligned and no antialiasing. That of [`Fit::Padded`] has pixel centres at half pixels.
 
 use super::taps::{CHUNK, Corners, channel, dispatch_channels};
-use super::{Area, Pixels};
+use super::{Area, Canvas, ColourShift, Crop, Fit, Pixels, Warp};
 use crate::geometry::Size;
 
 const BORDER_GREY: f32 = 0.5;
@@ -15,40 +15,27 @@ pub struct Planes<'a> {
     pub channels: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fit {
-    Stretch,
-    /// Keeps the aspect ratio, centred on mid grey.
-    Letterbox,
-    /// Like `Letterbox`, but does not write the border.
-    Inset,
-}
-
-/// The largest size within `target` that has the aspect ratio of `source`.
-pub fn letterbox_size(source: Size, target: Size) -> Size {
-    let (width, height) = (source.width.max(1), source.height.max(1));
-    if target.width * height < target.height * width {
-        Size::new(target.width, (height * target.width / width).max(1))
-    } else {
-        Size::new((width * target.height / height).max(1), target.height)
-    }
-}
-
+/// `size` is the cfg's. `target` gets an image of [`Fit::input_size`].
 pub fn resize_to_planes(source: Pixels<'_>, size: Size, fit: Fit, target: &mut [f32]) {
-    let target = &mut target[..size.area() * source.channels()];
-    if let Some(area) = fit.prepare(source.size(), size, target) {
-        dispatch_channels!(source.channels(), resize_into(source, size, &area, target));
+    let input = fit.input_size(source.size(), size);
+    let target = &mut target[..input.area() * source.channels()];
+    let Some(area) = prepare(fit, source.size(), size, target) else { return };
+    match fit {
+        Fit::Padded(_) => warp_into(source, input, &area, target),
+        _ => dispatch_channels!(source.channels(), resize_into(source, input, &area, target)),
     }
 }
 
 pub fn resize_planes(source: Planes<'_>, size: Size, fit: Fit, target: &mut [f32]) {
-    let target = &mut target[..size.area() * source.channels];
-    let Some(area) = fit.prepare(source.size, size, target) else { return };
-    let across = Axis::new(source.size.width, area.columns.len());
-    let down = Axis::new(source.size.height, area.rows.len());
-    for (from, to) in source.data.chunks(source.size.area()).zip(target.chunks_mut(size.area())) {
+    let input = fit.input_size(source.size, size);
+    let target = &mut target[..input.area() * source.channels];
+    let Some(area) = prepare(fit, source.size, size, target) else { return };
+    let axis = if matches!(fit, Fit::Padded(_)) { Axis::centred } else { Axis::new };
+    let across = axis(source.size.width, area.columns.len());
+    let down = axis(source.size.height, area.rows.len());
+    for (from, to) in source.data.chunks(source.size.area()).zip(target.chunks_mut(input.area())) {
         for (y, row) in
-            to.chunks_mut(size.width).skip(area.rows.start).take(down.outputs).enumerate()
+            to.chunks_mut(input.width).skip(area.rows.start).take(down.outputs).enumerate()
         {
             let (rows, dy) = down.taps(y);
             let [top, bottom] = rows.map(|row| &from[row * source.size.width..]);
@@ -64,17 +51,48 @@ pub fn resize_planes(source: Planes<'_>, size: Size, fit: Fit, target: &mut [f32
     }
 }
 
-impl Fit {
-    /// Fills the border, and returns the area for the image, or `None` if either size is empty.
-    fn prepare(self, source: Size, size: Size, target: &mut [f32]) -> Option<Area> {
-        if source.area() == 0 || size.area() == 0 {
-            return None;
+/// Fills the border, and returns the area for the image, or `None` if either size is empty.
+fn prepare(fit: Fit, source: Size, size: Size, target: &mut [f32]) -> Option<Area> {
+    if source.area() == 0 || size.area() == 0 {
+        return None;
+    }
+    let area = fit.area(source, size);
+    match fit {
+        _ if area.size() == fit.input_size(source, size) => {}
+        Fit::Letterbox => target.fill(BORDER_GREY),
+        Fit::Padded(padding) => target.fill(f32::from(padding.fill) / 255.0),
+        Fit::Stretch | Fit::Inset => {}
+    }
+    Some(area)
+}
+
+/// Resizes in 8 bits, to OpenCV's very values, a tile at a time.
+fn warp_into(source: Pixels<'_>, size: Size, area: &Area, target: &mut [f32]) {
+    const TILE: Size = Size::new(CHUNK, 32);
+    let crop = Crop { left: 0, top: 0, size: source.size() };
+    let warp = Warp { crop, size: area.size(), colour: ColourShift::NONE };
+    let mut bytes = [0; TILE.area() * 4];
+    for top in (0..warp.size.height).step_by(TILE.height) {
+        for left in (0..warp.size.width).step_by(TILE.width) {
+            let tile = Area::at(left, top, TILE).intersect(&Area::whole(warp.size));
+            let mut canvas = Canvas::new(&mut bytes, tile.size(), source.channels());
+            warp.render(source, [0; 4], &tile, &mut canvas);
+            for y in 0..tile.rows.len() {
+                let start = (area.rows.start + top + y) * size.width + area.columns.start + left;
+                let (row, target) = (&*canvas.row(y), &mut target[start..]);
+                dispatch_channels!(source.channels(), split_channels(row, size.area(), target));
+            }
         }
-        let inner = if self == Self::Stretch { size } else { letterbox_size(source, size) };
-        if self == Self::Letterbox && inner != size {
-            target.fill(BORDER_GREY);
+    }
+}
+
+#[inline(always)]
+fn split_channels<const C: usize>(row: &[u8], plane_length: usize, target: &mut [f32]) {
+    for index in 0..C {
+        for (value, pixel) in target[index * plane_length..].iter_mut().zip(row.as_chunks::<C>().0)
+        {
+            *value = f32::from(pixel[index]) / 255.0;
         }
-        Some(Area::at((size.width - inner.width) / 2, (size.height - inner.height) / 2, inner))
     }
 }
 
@@ -82,21 +100,31 @@ struct Axis {
     last: usize,
     outputs: usize,
     scale: f32,
+    /// Whether the pixels' centres are spread evenly. If not, the end pixels are aligned.
+    is_centred: bool,
 }
 
 impl Axis {
     fn new(length: usize, outputs: usize) -> Self {
-        Self { last: length - 1, outputs, scale: (length - 1) as f32 / (outputs - 1) as f32 }
+        let scale = (length - 1) as f32 / (outputs - 1) as f32;
+        Self { last: length - 1, outputs, scale, is_centred: false }
+    }
+
+    fn centred(length: usize, outputs: usize) -> Self {
+        Self { last: length - 1, outputs, scale: length as f32 / outputs as f32, is_centred: true }
     }
 
     /// The two source pixels around an output pixel, and the weight of the second.
     #[inline(always)]
     fn taps(&self, output: usize) -> ([usize; 2], f32) {
-        // The last output is exactly the last source pixel, however `scale` was rounded.
-        if output + 1 == self.outputs {
-            return ([self.last; 2], 0.0);
-        }
-        let at = output as f32 * self.scale;
+        let at = if self.is_centred {
+            ((output as f32 + 0.5) * self.scale - 0.5).max(0.0)
+        } else if output + 1 == self.outputs {
+            // The last output is exactly the last source pixel, however `scale` was rounded.
+            self.last as f32
+        } else {
+            output as f32 * self.scale
+        };
         let first = (at as usize).min(self.last);
         ([first, (first + 1).min(self.last)], at - first as f32)
     }
@@ -138,6 +166,7 @@ fn resize_into<const C: usize>(source: Pixels<'_>, size: Size, area: &Area, targ
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::image::{Padding, letterbox_size};
 
     /// Resizes from bytes and from floats, and asserts that the results agree.
     fn resized(grey: &[u8], from: Size, to: Size, fit: Fit) -> Vec<f32> {
@@ -169,6 +198,21 @@ mod tests {
         let ramp: Vec<u8> = (0..=255).collect();
         let got = resized(&ramp, Size::new(256, 1), Size::new(1201, 1), Fit::Stretch);
         assert!(got.iter().enumerate().all(|(x, value)| (value - x as f32 / 1200.0).abs() < 1e-5));
+    }
+
+    #[test]
+    fn a_padded_image_is_the_same_from_bytes_and_from_floats() {
+        let (from, size) = (Size::new(301, 37), Size::new(608, 608));
+        let grey: Vec<u8> = (0..from.area()).map(|at| (at * at % 251) as u8).collect();
+        let floats: Vec<f32> = grey.iter().map(|&value| f32::from(value) / 255.0).collect();
+        let fit = Fit::Padded(Padding { fill: 114, stride: Some(32), margin: false });
+        let [mut of_bytes, mut of_floats] = [(); 2].map(|()| vec![-1.0; 608 * 96]);
+        resize_to_planes(Pixels::new(&grey, from, 1), size, fit, &mut of_bytes);
+        resize_planes(Planes { data: &floats, size: from, channels: 1 }, size, fit, &mut of_floats);
+        assert!(of_bytes.iter().zip(&of_floats).all(|(a, b)| (a - b).abs() <= 1.0 / 255.0));
+        let is_border = |row: &[f32]| row.iter().all(|&value| value == 114.0 / 255.0);
+        let border: Vec<_> = of_bytes.chunks(608).map(is_border).collect();
+        assert_eq!(border, [vec![true; 10], vec![false; 75], vec![true; 11]].concat());
     }
 
     #[test]

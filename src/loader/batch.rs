@@ -3,7 +3,6 @@
 use crate::geometry::{Size, Truth};
 use crate::memory::pool::Lease;
 use crate::ops::Truths;
-use std::ops::Range;
 
 /// A request for one training mini-batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,30 +79,29 @@ impl Batch {
 
 pub struct EvaluationBatch {
     /// Indices into the data set, which has their sizes and boxes.
-    pub images: Range<usize>,
+    pub images: Vec<usize>,
+    /// For each of `images`, whether it could be decoded.
+    pub readable: Vec<bool>,
+    /// The size of the network's input.
+    pub size: Size,
     slot: Lease,
     layout: BatchLayout,
-    readable: Vec<bool>,
 }
 
 impl EvaluationBatch {
     pub(super) fn new(
-        images: Range<usize>,
+        images: Vec<usize>,
+        size: Size,
         mut slot: Lease,
         layout: BatchLayout,
         readable: Vec<bool>,
     ) -> Self {
         slot[images.len() * layout.image_bytes..layout.pixel_bytes()].fill(0);
-        Self { images, slot, layout, readable }
+        Self { images, readable, size, slot, layout }
     }
 
     /// A full batch as planar floats. Unreadable images and padding after the last image are black.
     pub fn planes(&self) -> &[u8] {
         &self.slot[..self.layout.pixel_bytes()]
-    }
-
-    /// Whether `image`, an index in the range [`EvaluationBatch::images`], could be decoded.
-    pub fn readable(&self, image: usize) -> bool {
-        self.readable[image - self.images.start]
     }
 }

@@ -76,14 +76,15 @@ impl Loader {
         &self.evaluation_feed().dataset
     }
 
-    /// Starts to load these evaluation images, in order. Outstanding training requests are dropped.
+    /// Starts to load these evaluation images. Outstanding training requests are dropped.
     pub fn evaluation<'a>(
         &'a mut self,
         images: Range<usize>,
         wants_to_stop: &'a dyn Fn() -> bool,
     ) -> EvaluationPass<'a> {
         self.drop_outstanding();
-        let unrequested = images.start..images.end.min(self.evaluation_set().len());
+        let images = images.start..images.end.min(self.evaluation_set().len());
+        let unrequested = Box::new(self.evaluation_feed().clone().batches(images));
         EvaluationPass { loader: self, unrequested, wants_to_stop, was_stopped: false }
     }
 
@@ -166,16 +167,12 @@ fn receive_by<T>(channel: &Receiver<T>, deadline: Instant) -> Result<Option<T>> 
 /// Iterates over batches of evaluation images, with prefetching.
 pub struct EvaluationPass<'a> {
     loader: &'a mut Loader,
-    unrequested: Range<usize>,
+    unrequested: Box<dyn Iterator<Item = Vec<usize>>>,
     wants_to_stop: &'a dyn Fn() -> bool,
     was_stopped: bool,
 }
 
 impl EvaluationPass<'_> {
-    pub fn images_left(&self) -> usize {
-        self.unrequested.len()
-    }
-
     pub fn was_stopped(&self) -> bool {
         self.was_stopped
     }
@@ -185,11 +182,12 @@ impl EvaluationPass<'_> {
         &mut self,
         report: &mut dyn FnMut(LoaderWarning),
     ) -> Result<Option<EvaluationBatch>> {
-        let layout = self.loader.evaluation_feed().layout();
-        while !self.unrequested.is_empty() && self.loader.outstanding() <= self.loader.plan.slots {
-            let end = self.unrequested.end.min(self.unrequested.start + layout.images);
-            self.loader.enqueue(BatchKind::Evaluate(self.unrequested.start..end), layout);
-            self.unrequested.start = end;
+        while self.loader.outstanding() <= self.loader.plan.slots
+            && let Some(images) = self.unrequested.next()
+        {
+            let feed = self.loader.evaluation_feed();
+            let layout = feed.layout(feed.input_size(images[0]));
+            self.loader.enqueue(BatchKind::Evaluate(images), layout);
         }
         loop {
             self.was_stopped |= (self.wants_to_stop)();
@@ -203,7 +201,8 @@ impl EvaluationPass<'_> {
                     unreachable!("a pass cancels all training requests")
                 };
                 let readable = results.iter().map(|result| result.readable).collect();
-                return Ok(Some(EvaluationBatch::new(images, slot, layout, readable)));
+                let size = self.loader.evaluation_feed().input_size(images[0]);
+                return Ok(Some(EvaluationBatch::new(images, size, slot, queued.layout, readable)));
             }
         }
     }

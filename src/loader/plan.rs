@@ -9,6 +9,8 @@ use super::{Dataset, SampleSettings};
 use crate::geometry::Size;
 use crate::image::{DecodeRequest, Fit};
 use crate::memory::pool::Pool;
+use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 /// The training images, and how samples are made from them.
@@ -41,6 +43,7 @@ impl TrainingFeed {
 #[derive(Clone, Debug)]
 pub struct EvaluationFeed {
     pub dataset: Arc<Dataset>,
+    /// The cfg's size, from which `fit` derives each image's.
     pub size: Size,
     pub channels: usize,
     pub fit: Fit,
@@ -49,8 +52,32 @@ pub struct EvaluationFeed {
 }
 
 impl EvaluationFeed {
-    pub(super) fn layout(&self) -> BatchLayout {
-        let image_bytes = self.size.area() * self.channels * size_of::<f32>();
+    /// The sizes of input that the images need, the widest first.
+    pub fn input_sizes(&self) -> Vec<Size> {
+        if !self.fit.varies() {
+            return vec![self.size];
+        }
+        let sizes: BTreeSet<_> = (0..self.dataset.len()).map(|i| self.input_size(i)).collect();
+        sizes.into_iter().rev().collect()
+    }
+
+    pub(super) fn input_size(&self, image: usize) -> Size {
+        self.fit.input_size(self.dataset.size(image), self.size)
+    }
+
+    /// Cuts `images` into batches whose inputs have one size, so that no result depends on the
+    /// other images of its batch.
+    pub(super) fn batches(self, images: Range<usize>) -> impl Iterator<Item = Vec<usize>> {
+        self.input_sizes().into_iter().flat_map(move |size| {
+            let (feed, batch) = (self.clone(), self.images);
+            let mut alike = images.clone().filter(move |&image| feed.input_size(image) == size);
+            std::iter::repeat_with(move || alike.by_ref().take(batch).collect::<Vec<_>>())
+                .take_while(|images| !images.is_empty())
+        })
+    }
+
+    pub(super) fn layout(&self, size: Size) -> BatchLayout {
+        let image_bytes = size.area() * self.channels * size_of::<f32>();
         BatchLayout { images: self.images, image_bytes, truths_per_image: 0 }
     }
 }
@@ -133,7 +160,9 @@ impl LoaderPlan {
             .training
             .iter()
             .flat_map(|feed| feed.variants.iter().map(|&(size, images)| feed.layout(size, images)));
-        let layouts = training.chain(self.evaluation.iter().map(EvaluationFeed::layout));
+        let evaluation = (self.evaluation.iter())
+            .flat_map(|feed| feed.input_sizes().into_iter().map(|size| feed.layout(size)));
+        let layouts = training.chain(evaluation);
         layouts.map(|layout| layout.bytes()).max().unwrap_or(0)
     }
 

@@ -12,7 +12,6 @@ use crate::geometry::Truth;
 use crate::image::{DecodeRequest, resize_to_planes};
 use crate::memory::pool::{Division, Piece, Pool};
 use crossbeam::channel::{self, Receiver, Sender};
-use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -37,7 +36,7 @@ pub fn spawn_error(cause: std::io::Error) -> Error {
 #[derive(Clone, Debug)]
 pub enum BatchKind {
     Train(BatchRequest),
-    Evaluate(Range<usize>),
+    Evaluate(Vec<usize>),
 }
 
 #[derive(Clone, Debug)]
@@ -245,7 +244,7 @@ impl Worker {
             }
             (BatchKind::Evaluate(images), _, Some((feed, source))) => {
                 let planes = bytemuck::cast_slice_mut(&mut task.pixels);
-                let image = images.start + task.position;
+                let image = images[task.position];
                 let read = self.reader.with_image(source, image, usize::MAX, |pixels, _| {
                     resize_to_planes(pixels, feed.size, feed.fit, planes);
                 });

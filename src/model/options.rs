@@ -12,6 +12,8 @@ pub struct Net {
     pub max_batches: u64,
     pub augment: Augment,
     pub letter_box: bool,
+    /// Detects on the least multiple of this that holds the letterboxed image.
+    pub letter_box_stride: Option<usize>,
     pub resize_step: usize,
     pub dynamic_minibatch: bool,
     pub max_chart_loss: f32,
@@ -51,6 +53,12 @@ pub struct DetectorOptions {
     pub max_boxes: Option<usize>,
     pub nms: NmsKind,
     pub beta_nms: f32,
+    /// `None` leaves the overlap threshold to each command.
+    pub nms_threshold: Option<f32>,
+    /// False for a one-to-one head, which predicts each object once.
+    pub needs_nms: bool,
+    /// The most detections in an image. `None` for Darknet's heads, which keep all.
+    pub max_detections: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -26,6 +26,9 @@ pub fn json(
         "present_classes": summary.present_classes(),
     });
     add_counts(&mut figures, &summary.totals());
+    if let Some(mean) = summary.map50_95 {
+        figures["map50_95"] = mean.into();
+    }
     if let Some(coco) = coco {
         figures["coco"] = coco.iter().map(|figure| (figure.name, figure.value)).collect();
     }

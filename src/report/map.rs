@@ -48,6 +48,9 @@ pub fn print(summary: &Summary, names: &[String]) {
     outln!("\n IoU threshold = {:2.0} %, used {method} ", iou * 100.0);
     outln!(" mean average precision (mAP@{iou:.2}) = {mean:.6}, or {:.2} % ", mean * 100.0);
     print_mean_over_present_classes(summary);
+    if let Some(mean) = summary.map50_95 {
+        outln!(" mAP50-95 = {mean:.6}, or {:.2} % ", mean * 100.0);
+    }
 }
 
 /// This line is worded so that scripts that search for Darknet's mAP line do not match it.

@@ -1,6 +1,5 @@
 //! Compiles every program (list of ops) that a session will run, and sizes its memory in advance.
 
-use super::timing::Timing;
 use super::{LoadedProgram, ProgramKind, Session, weights};
 use crate::backend::{Backend, Capacity, DeviceMemory, Footprint, Plan, Store};
 use crate::error::{Error, Result, Warning};
@@ -31,9 +30,10 @@ pub struct Training {
     pub from_iteration: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Inference {
-    pub size: Size,
+    /// Each size of input. The first holds until [`Session::set_input_size`] is called.
+    pub sizes: Vec<Size>,
     pub images: usize,
     pub input: InputFormat,
     /// Copies every layer's output to the host, not only those of the heads and the last layer.
@@ -41,8 +41,8 @@ pub struct Inference {
 }
 
 impl Inference {
-    pub(super) fn variant(self) -> Variant {
-        let Self { size, images, input, keep_outputs } = self;
+    pub(super) fn variant(&self, size: Size) -> Variant {
+        let Self { images, input, keep_outputs, .. } = *self;
         Variant { size, images, input, task: Task::Infer { keep_outputs } }
     }
 }
@@ -146,14 +146,17 @@ impl Blueprint {
 
     /// Allocates the memory. The parameters must then be initialised or loaded.
     pub fn build(self) -> Result<Session> {
-        let Self { model, mut backend, workload, programs, capacity, timed } = self;
+        let Self { model, mut backend, workload, mut programs, capacity, timed } = self;
         backend.allocate(&capacity)?;
-        let mut load = |(kind, Lowered { program, heads, outputs }, plan)| {
-            let timing = timed.then(|| Timing::new(&program));
-            Ok(LoadedProgram { kind, id: backend.load(program, plan)?, heads, outputs, timing })
-        };
+        // Loading is slow on a GPU, and few sizes of input may ever occur. Training loads them all,
+        // since it must not grow.
+        let needed = if workload.training.is_some() { usize::MAX } else { 1 };
+        let unloaded = programs.split_off(needed.min(programs.len()));
+        let load = |program| LoadedProgram::load(&mut *backend, program, timed);
         let mut session = Session {
-            programs: programs.into_iter().map(&mut load).collect::<Result<_>>()?,
+            programs: programs.into_iter().map(load).collect::<Result<_>>()?,
+            unloaded,
+            predicting: 0,
             outputs: Arena::new(capacity.floats(Store::Outputs) * size_of::<f32>(), "outputs")?,
             staging: Arena::new(weights::staging_bytes(&model), "copying weights")?,
             assignments: vec![vec![Assignment::default(); capacity.assignments]; capacity.heads],
@@ -174,7 +177,7 @@ impl Blueprint {
         for (kind, lowered, plan) in &self.programs {
             capacity.block_bytes = capacity.block_bytes.max(plan.bytes);
             capacity.table_bytes += plan.needs.tables;
-            outputs += lowered.outputs.iter().map(|output| output.floats).sum::<usize>();
+            outputs = outputs.max(lowered.outputs.iter().map(|output| output.floats).sum());
             let ProgramKind::Run(variant) = *kind else { continue };
             capacity.image_bytes = capacity.image_bytes.max(image_bytes(model, variant));
             capacity.images = capacity.images.max(variant.images);
@@ -209,8 +212,9 @@ impl Blueprint {
 
 /// Lists the programs: inference first, then training's for each set of frozen layers in turn.
 fn program_kinds(model: &Model, workload: &Workload) -> Vec<ProgramKind> {
-    let inference = workload.inference.map(|inference| ProgramKind::Run(inference.variant()));
-    let mut program_kinds = Vec::from_iter(inference);
+    let inference = (workload.inference.iter())
+        .flat_map(|inference| inference.sizes.iter().map(|&size| inference.variant(size)));
+    let mut program_kinds: Vec<_> = inference.map(ProgramKind::Run).collect();
     let Some(training) = &workload.training else { return program_kinds };
     for iteration in model.phases(training.from_iteration + 1) {
         let task = Task::Train { iteration, recompute: training.recompute };

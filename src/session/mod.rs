@@ -21,10 +21,11 @@ pub use weights_layout::Coverage;
 pub use crate::backend::Store;
 pub use crate::model::InputFormat;
 
-use crate::backend::{Backend, Capacity, ProgramId};
+use crate::backend::{Backend, Capacity, Plan, ProgramId};
 use crate::error::{Error, Result};
+use crate::geometry::Size;
 use crate::memory::Arena;
-use crate::model::{Model, Output, Variant};
+use crate::model::{Lowered, Model, Output, Variant};
 use crate::objective::Head;
 use crate::ops::{Assignment, Inputs, LossSums};
 use std::sync::Arc;
@@ -36,6 +37,10 @@ pub struct Session {
     workload: Workload,
     capacity: Capacity,
     programs: Vec<LoadedProgram>,
+    /// The planned inference programs for sizes of input that have not yet occurred.
+    unloaded: Vec<(ProgramKind, Lowered, Plan)>,
+    /// The index in `programs` of the one that `predict` runs.
+    predicting: usize,
     /// The host's copy of the network's outputs. Its address never changes.
     outputs: Arena,
     /// A buffer through which parameters are copied in pieces. Its second half is for transposing.
@@ -64,6 +69,15 @@ struct LoadedProgram {
 }
 
 impl LoadedProgram {
+    fn load(
+        backend: &mut dyn Backend,
+        (kind, Lowered { program, heads, outputs }, plan): (ProgramKind, Lowered, Plan),
+        timed: bool,
+    ) -> Result<Self> {
+        let timing = timed.then(|| Timing::new(&program));
+        Ok(Self { kind, id: backend.load(program, plan)?, heads, outputs, timing })
+    }
+
     fn run(&mut self, backend: &mut dyn Backend, inputs: &Inputs<'_>) -> Result<()> {
         backend.execute(self.id, inputs, self.timing.as_mut().map(Timing::next_run))
     }
@@ -83,28 +97,44 @@ impl Session {
         &mut *self.backend
     }
 
-    pub fn workload(&self) -> &Workload {
-        &self.workload
-    }
-
     pub fn capacity(&self) -> &Capacity {
         &self.capacity
     }
 
-    /// Runs inference on exactly the planned number of images, in the planned size and format.
+    /// The number of images that `predict` takes.
+    pub fn inference_batch(&self) -> usize {
+        self.workload.inference.as_ref().map_or(1, |inference| inference.images)
+    }
+
+    /// Chooses which of the planned sizes `predict` takes from now on.
+    pub fn set_input_size(&mut self, size: Size) -> Result<()> {
+        let inference = self.workload.inference.as_ref();
+        let kind = inference.map(|inference| ProgramKind::Run(inference.variant(size)));
+        if let Some(index) = self.unloaded.iter().position(|program| Some(program.0) == kind) {
+            let (program, timed) = (self.unloaded.remove(index), self.programs[0].timing.is_some());
+            self.programs.push(LoadedProgram::load(&mut *self.backend, program, timed)?);
+        }
+        let index = self.programs.iter().position(|program| Some(program.kind) == kind);
+        self.predicting = index.ok_or_else(|| unplanned_error("an input of this size"))?;
+        Ok(())
+    }
+
+    /// Runs inference on exactly the planned number of images, in the planned format.
     pub fn predict(&mut self, images: &[u8]) -> Result<()> {
-        let inference = self.workload.inference.ok_or_else(|| unplanned_error("inference"))?;
-        if images.len() != blueprint::image_bytes(&self.model, inference.variant()) {
+        self.workload.inference.as_ref().ok_or_else(|| unplanned_error("inference"))?;
+        let program = &mut self.programs[self.predicting];
+        let fits = |variant| images.len() == blueprint::image_bytes(&self.model, variant);
+        if !matches!(program.kind, ProgramKind::Run(variant) if fits(variant)) {
             return Err(unplanned_error("an input of this size"));
         }
-        // The inference program is always the first.
-        self.programs[0].run(&mut *self.backend, &Inputs { images, ..Inputs::default() })?;
-        self.backend.read(Store::Outputs, 0, self.outputs.as_mut_slice())
+        program.run(&mut *self.backend, &Inputs { images, ..Inputs::default() })?;
+        let floats = program.outputs.iter().map(|output| output.floats).sum();
+        self.backend.read(Store::Outputs, 0, &mut self.outputs.as_mut_slice()[..floats])
     }
 
     /// Each head, and its outputs from the last `predict`, image after image.
     pub fn heads(&self) -> impl Iterator<Item = (&Head, &[f32])> + Clone {
-        let entry = &self.programs[0];
+        let entry = &self.programs[self.predicting];
         entry.outputs.iter().filter_map(|output| {
             let head = entry.heads.iter().find(|head| head.layer == output.layer)?;
             Some((head, &self.outputs.as_slice()[output.offset..][..output.floats]))
@@ -113,7 +143,7 @@ impl Session {
 
     /// Like `heads`, but with the outputs of one image of the batch.
     pub fn heads_of(&self, image: usize) -> impl Iterator<Item = (&Head, &[f32])> + Clone {
-        let images = self.workload.inference.map_or(1, |inference| inference.images);
+        let images = self.inference_batch();
         self.heads().map(move |(head, outputs)| {
             let floats = outputs.len() / images;
             (head, &outputs[image * floats..][..floats])
@@ -122,7 +152,8 @@ impl Session {
 
     /// A layer's NCHW output from the last `predict`, if inference keeps it.
     pub fn output(&mut self, layer: usize) -> Option<&mut [f32]> {
-        let output = self.programs[0].outputs.iter().find(|output| output.layer == layer)?;
+        let outputs = &self.programs[self.predicting].outputs;
+        let output = outputs.iter().find(|output| output.layer == layer)?;
         Some(&mut self.outputs.as_mut_slice()[output.offset..][..output.floats])
     }
 }

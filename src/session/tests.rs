@@ -167,7 +167,7 @@ fn the_moving_average_predicts_like_any_weights_and_leaves_the_weights_as_they_w
         recompute: false,
         from_iteration: 0,
     };
-    let inference = Some(Inference { size, images: 1, input, keep_outputs: false });
+    let inference = Some(Inference { sizes: vec![size], images: 1, input, keep_outputs: false });
     let (backend, workload) = (
         Device::Cpu { threads: 1 }.open().unwrap(),
         Workload { training: Some(training), inference },

@@ -120,7 +120,7 @@ impl Case {
             recompute: self.settings.recompute,
             from_iteration: losses[0][0] as u64 - 1,
         });
-        let inference = Some(Inference { size, images, input, keep_outputs: false });
+        let inference = Some(Inference { sizes: vec![size], images, input, keep_outputs: false });
         let blueprint =
             Blueprint::new(self.model.clone(), open(), Workload { training, inference });
         let mut session = blueprint.unwrap().build().unwrap();

@@ -4,7 +4,8 @@ use super::replicas::Replicas;
 use super::{Event, Job, Observer, Timetable, feed};
 use crate::detect::{DetectionSettings, Detections, Detector};
 use crate::error::Result;
-use crate::eval::{Difficult, LOWEST_SCORE, Scorer, ScoringSettings, Summary};
+use crate::eval::coco::Extent;
+use crate::eval::{Difficult, Evaluator, LOWEST_SCORE, ScoringSettings, Summary};
 use crate::loader::{EvaluationFeed, Loader};
 use crate::model::InputFormat;
 use crate::rng;
@@ -18,13 +19,13 @@ const MAX_IMAGES: usize = 8;
 pub struct Validation {
     detector: Detector,
     difficult: Difficult,
-    scorer: Scorer,
+    scorer: Evaluator,
 }
 
 impl Validation {
     /// Returns `None` without `-map`, as do `loader_input` and `inference`.
     pub fn new(job: &Job) -> Option<Self> {
-        let dataset = job.validation_set.as_ref()?;
+        job.validation_set.as_ref()?;
         let settings = ScoringSettings {
             classes: job.detector.classes,
             iou_threshold: job.options.iou_thresh,
@@ -34,33 +35,29 @@ impl Validation {
         Some(Self {
             detector: Detector::new(&job.model, detection_settings(job)),
             difficult: job.difficult.clone(),
-            scorer: Scorer::new(
-                settings,
-                dataset.most_truths() + job.difficult.max_boxes(),
-                &job.data.backup,
-            ),
+            scorer: Evaluator::new(settings, extent(job), wants_map50_95(job), &job.data.backup),
         })
-    }
-
-    pub fn loader_input(job: &Job, timetable: &Timetable) -> Option<EvaluationFeed> {
-        let Inference { size, images, .. } = Self::inference(job, timetable)?;
-        let dataset = job.validation_set.as_ref()?;
-        Some(EvaluationFeed { size, ..detection_settings(job).feed(&job.model, dataset, images) })
     }
 
     /// The evaluation batch is as many `f32` images as fit in the loader's buffer for one 8-bit
     /// training mini-batch.
-    pub fn inference(job: &Job, timetable: &Timetable) -> Option<Inference> {
+    pub fn loader_input(job: &Job, timetable: &Timetable) -> Option<EvaluationFeed> {
         let images = (timetable.largest_batch_shape().1 / size_of::<f32>()).clamp(1, MAX_IMAGES);
-        let (size, input) = (timetable.size, InputFormat::Planes);
-        job.options.map.then_some(Inference { size, images, input, keep_outputs: false })
+        let feed = detection_settings(job).feed(&job.model, job.validation_set.as_ref()?, images);
+        Some(EvaluationFeed { size: timetable.size, ..feed })
+    }
+
+    pub fn inference(job: &Job, timetable: &Timetable) -> Option<Inference> {
+        let feed = Self::loader_input(job, timetable)?;
+        let (sizes, input) = (feed.input_sizes(), InputFormat::Planes);
+        Some(Inference { sizes, images: feed.images, input, keep_outputs: false })
     }
 
     /// The bytes that `new` allocates.
     pub fn bytes(job: &Job) -> usize {
-        let Some(dataset) = &job.validation_set else { return 0 };
-        let most_truths = dataset.most_truths() + job.difficult.max_boxes();
-        Detector::bytes(&job.model) + Scorer::bytes(job.detector.classes, most_truths)
+        let detector = Detector::bytes(&job.model, &detection_settings(job));
+        let scorer = Evaluator::bytes(extent(job), wants_map50_95(job));
+        job.validation_set.as_ref().map_or(0, |_| detector + scorer)
     }
 
     /// Hashes the labels, input size and IoU threshold. Only mAPs with equal hashes are comparable.
@@ -89,10 +86,18 @@ impl Validation {
 
         let wants_to_stop = || observer.borrow().wants_to_stop();
         self.scorer.clear();
+        let mut done = 0;
         let score = |image, detections: &Detections| {
             let difficult = self.difficult.of(&dataset, image);
-            self.scorer.add(image, detections, dataset.truths(image), difficult)?;
-            observer.borrow_mut().observe(Event::Evaluating { done: image + 1, total });
+            self.scorer.add(
+                image,
+                dataset.size(image),
+                detections,
+                dataset.truths(image),
+                difficult,
+            )?;
+            done += 1;
+            observer.borrow_mut().observe(Event::Evaluating { done, total });
             Ok(())
         };
         let sessions = replicas.sessions();
@@ -103,5 +108,18 @@ impl Validation {
 }
 
 fn detection_settings(job: &Job) -> DetectionSettings {
-    DetectionSettings::new(&job.model, LOWEST_SCORE, None)
+    DetectionSettings::new(&job.model, LOWEST_SCORE, None).for_scoring(most_truths(job))
+}
+
+fn wants_map50_95(job: &Job) -> bool {
+    job.detector.max_detections.is_some()
+}
+
+fn most_truths(job: &Job) -> usize {
+    job.validation_set.as_ref().map_or(0, |set| set.most_truths() + job.difficult.max_boxes())
+}
+
+fn extent(job: &Job) -> Extent {
+    let most_boxes = detection_settings(job).most_boxes(&job.model);
+    Extent { classes: job.detector.classes, most_truths: most_truths(job), most_boxes }
 }

@@ -44,6 +44,11 @@ pub fn add(context: &mut Context<'_>, kind: &Kind) -> Result<NodeId> {
     } else {
         section.word("nms_kind", &NMS_KINDS)?
     };
+    let default_threshold = match section.name.as_str() {
+        "detect" => Some(0.7),
+        "detect_anchors" => Some(0.6),
+        _ => None,
+    };
     let mut training = context.training();
     let options = DetectorOptions {
         classes,
@@ -59,6 +64,14 @@ pub fn add(context: &mut Context<'_>, kind: &Kind) -> Result<NodeId> {
             .and_then(|_| training.ok_or_record(section.count("max", 0, 1..=i32::MAX as usize))),
         nms,
         beta_nms: section.float("beta_nms", 0.6)?,
+        nms_threshold: match section.get::<f32>("nms_threshold")? {
+            Some(_) => Some(section.float_within("nms_threshold", 0.0, 0.0..=1.0)?),
+            None => default_threshold,
+        },
+        needs_nms: section.name != "detect" || section.flag("nms", true)?,
+        max_detections: default_threshold
+            .map(|_| section.count("max_detections", 300, 1..=limits::DETECTIONS))
+            .transpose()?,
     };
     let node = NodeKind::Head(objective.clone());
     context.add_single_node(node, LayerKind::Head(HeadLayer { objective, options }))

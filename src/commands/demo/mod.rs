@@ -48,7 +48,7 @@ pub fn run(options: &DemoOptions) -> Result<()> {
     files::check(options)?;
     let model = options.inference.read_model_for_images()?;
     let names = inference::class_names_from(&options.data, &model)?;
-    let mut session = options.inference.open(&model, 1)?;
+    let mut session = options.inference.open_for_any(&model, 1)?;
     let mut detector =
         Detector::new(&model, options.inference.detection(&model, options.threshold)?);
     match &options.source {

@@ -61,13 +61,15 @@ pub fn run(options: &TestOptions) -> Result<()> {
         inputs::prompt(|input| processor.process(&[input], &Bar::new("", false)))?;
     } else {
         let bar = Bar::new("Detecting", has_folder);
-        for batch in inputs.chunks(options.inference.batch_for(inputs.len())) {
+        for batch in inputs.chunks(processor.session.inference_batch()) {
             processor.process(batch, &bar)?;
             bar.show(processor.done, inputs.len());
         }
     }
     processor.finish()
 }
+
+type Loaded = Result<(Picture, Option<Warning>)>;
 
 struct ImageProcessor<'a> {
     options: &'a TestOptions,
@@ -91,8 +93,8 @@ impl<'a> ImageProcessor<'a> {
             Some(path) => inference::class_names_from(path, &model)?,
             None => coco_names(&model)?,
         };
-        let images = options.inference.batch_for(inputs.len());
-        let session = options.inference.open(&model, images)?;
+        let images = options.inference.batch_for(&model, inputs.len());
+        let session = options.inference.open_for_any(&model, images)?;
         let mut guard = OverwriteGuard::new(
             options.inference.inputs(options.data.as_deref()),
             options.overwrite,
@@ -126,13 +128,27 @@ impl<'a> ImageProcessor<'a> {
         inputs.iter().for_each(|input| self.guard.add_input(&input.path));
         let channels = self.model.net.input.channels;
         let loaded = in_parallel(inputs.iter(), |input| Picture::open(&input.path, channels));
-        let readable: Vec<_> =
-            loaded.iter().flatten().map(|(picture, _)| detect::Input::Picture(picture)).collect();
+        let mut rest: Vec<_> = inputs.iter().zip(loaded).collect();
+        while !rest.is_empty() {
+            // A batch ends where the network's input changes its size.
+            let mut sizes = rest.iter().enumerate().filter_map(|(index, (_, loaded))| {
+                Some((index, self.detector.input_size(loaded.as_ref().ok()?.0.size())))
+            });
+            let first = sizes.next().map(|(_, size)| size);
+            let end = sizes.find(|&(_, size)| Some(size) != first).map_or(rest.len(), |at| at.0);
+            self.detect(rest.drain(..end).collect(), bar)?;
+        }
+        Ok(())
+    }
+
+    fn detect(&mut self, inputs: Vec<(&Input, Loaded)>, bar: &Bar) -> Result<()> {
+        let loaded = inputs.iter().flat_map(|(_, loaded)| loaded);
+        let readable: Vec<_> = loaded.map(|(picture, _)| detect::Input::Picture(picture)).collect();
         let time = self.detector.predict(&mut self.session, readable.into_iter())?;
         let milliseconds = 1e3 * time.as_secs_f64() / inputs.len() as f64;
 
         let mut pictures = Vec::new();
-        for (input, loaded) in inputs.iter().zip(loaded) {
+        for (input, loaded) in inputs {
             // Unreadable images were left out of the batch.
             let batch_index = pictures.len();
             let picture = bar.suspend(|| {
@@ -146,11 +162,7 @@ impl<'a> ImageProcessor<'a> {
         self.write(pictures)
     }
 
-    fn report_loading(
-        &mut self,
-        input: &Input,
-        loaded: Result<(Picture, Option<Warning>)>,
-    ) -> Option<Picture> {
+    fn report_loading(&mut self, input: &Input, loaded: Loaded) -> Option<Picture> {
         match loaded {
             Ok((picture, warning)) => {
                 warning.iter().for_each(warn);

@@ -34,10 +34,10 @@ pub fn run(
     let model = inference.read_model_for_images()?;
     let names = inference::class_names(&data, &model)?;
     let dataset = images::open_valid(&data, names.len(), Labels::Ignored, true)?;
-    let mut session = inference.open(&model, inference.batch_for(dataset.len()))?;
-    let inference =
-        InferenceOptions { nms: inference.nms.or(Some(DEFAULT_NMS_IOU)), ..inference.clone() };
-    let mut detection = inference.detection(&model, SCORE_THRESHOLD)?;
+    let default_nms = model.detector()?.nms_threshold.is_none().then_some(DEFAULT_NMS_IOU);
+    let inference = InferenceOptions { nms: inference.nms.or(default_nms), ..inference.clone() };
+    let mut detection = inference.detection(&model, SCORE_THRESHOLD)?.for_scoring(0);
+    let mut session = inference.open_for_set(&model, &dataset, &detection)?;
     detection.class_map = data.map.as_deref().map(class_map::read).transpose()?;
     // Suppress in pixels, as Darknet does: DIoU's distance between centres depends on the unit.
     detection.in_pixels = true;
@@ -46,11 +46,12 @@ pub fn run(
         Results::create(format, &prefix, &names, ids::assign(&dataset, format)?, &guard)?;
 
     network::print_heads(&model);
-    let (start, bar) = (Instant::now(), Bar::new("Detecting", true));
+    let (start, bar, mut done) = (Instant::now(), Bar::new("Detecting", true), 0_usize);
     images::detect_all(&mut session, &dataset, detection, &bar, &|| false, |image, detections| {
-        if !bar.is_shown() && image.is_multiple_of(4) {
-            errln!("{}", image + 4);
+        if !bar.is_shown() && done.is_multiple_of(4) {
+            errln!("{}", done + 4);
         }
+        done += 1;
         results.add(image, dataset.size(image), detections)
     })?;
     drop(bar);

@@ -211,8 +211,8 @@ fn an_evaluation_pass_gives_what_detection_would_see() {
     let (mut pass, mut seen) = (loader.evaluation(1..99, &|| false), Vec::new());
     while let Some(batch) = pass.next(&mut drop).unwrap() {
         let mut expected = vec![0.0; 3 * SIZE.area() * 3];
-        for (image, planes) in batch.images.clone().zip(expected.chunks_mut(SIZE.area() * 3)) {
-            assert_eq!(batch.readable(image), image != 5);
+        assert!(batch.images.iter().map(|&image| image != 5).eq(batch.readable.clone()));
+        for (&image, planes) in batch.images.iter().zip(expected.chunks_mut(SIZE.area() * 3)) {
             if let Ok((picture, _)) = Picture::open(&dataset.path(image), 3) {
                 resize_to_planes(picture.pixels(), SIZE, Fit::Letterbox, planes);
             }
@@ -220,7 +220,7 @@ fn an_evaluation_pass_gives_what_detection_would_see() {
         assert!(bytemuck::cast_slice::<u8, f32>(batch.planes()) == expected);
         seen.push(batch.images);
     }
-    assert_eq!(seen, [1..4, 4..7, 7..8]);
+    assert_eq!(seen, [vec![1, 2, 3], vec![4, 5, 6], vec![7]]);
     drop(pass);
     folder.write("5.jpg", sound);
     assert!(delivered(&mut loader, SIZE, 2, 4).0 == before);
