@@ -193,11 +193,11 @@ fn sample_settings(arguments: &LoadArgs) -> Result<SampleSettings> {
         letter_box: arguments.letter_box != 0,
         jitter: require_fraction(arguments.jitter, "jitter")?,
         resize: or_one(arguments.resize),
+        fill: None,
+        size_step: 1,
         max_boxes: None,
         augment: Augment {
             flip: arguments.flip != 0,
-            vertical_flip: false,
-            quarter_turns: false,
             mosaic: arguments.mixup >= MOSAIC,
             mosaic_bound: arguments.mosaic_bound != 0,
             mixup: arguments.mixup == MIXUP,
@@ -206,6 +206,7 @@ fn sample_settings(arguments: &LoadArgs) -> Result<SampleSettings> {
             hue: arguments.hue,
             blur: count(arguments.blur, "blur")? as u32,
             gaussian_noise: count(arguments.gaussian_noise, "gaussian_noise")? as u32,
+            ..Augment::default()
         },
     })
 }

@@ -1,5 +1,6 @@
 //! Builds a [`Model`] from a Darknet cfg.
 
+mod augment;
 mod net;
 mod parse;
 mod sections;

@@ -1,10 +1,11 @@
 //! Parses a cfg's `[net]` section.
 
+use super::augment;
 use crate::error::Result;
 use crate::format::cfg::Section;
 use crate::format::limits;
 use crate::format::training_keys::{TrainingKeys, TrainingProblems};
-use crate::model::{Augment, Net};
+use crate::model::Net;
 use crate::ops::Shape;
 use crate::recipe::Recipe;
 
@@ -53,14 +54,19 @@ pub fn parse(section: &Section, problems: &mut TrainingProblems) -> Result<(Net,
     let (batch, subdivisions) = batch(training);
     let max_batches = max_batches(training);
     let recipe = Recipe::parse(training, max_batches);
+    let letter_box = section.flag("letter_box", false)?;
     let net = Net {
         input: Shape::new(side("width")?, side("height")?, channels),
         batch,
         subdivisions,
         max_batches,
-        augment: augment(training),
-        letter_box: section.flag("letter_box", false)?,
         letter_box_stride: letter_box_stride(section)?,
+        augment: augment::parse(training, letter_box),
+        letter_box,
+        letter_box_fill: match section.get::<i64>("letter_box_fill")? {
+            Some(_) => Some(section.count("letter_box_fill", 0, 0..=255)? as u8),
+            None => None,
+        },
         resize_step: training.count("resize_step", 32, 1..=limits::SIDE),
         dynamic_minibatch: training.flag("dynamic_minibatch", false),
         max_chart_loss: training.float("max_chart_loss", 20.0),
@@ -108,29 +114,4 @@ fn max_batches(training: &mut TrainingKeys) -> u64 {
         training.fail(error.remedy("set it in [net], to 2000 for each class and at least 6000"));
     }
     count.unwrap_or(0)
-}
-
-fn augment(training: &mut TrainingKeys) -> Augment {
-    let [saturation, exposure] = ["saturation", "exposure"].map(|key| {
-        let value = training.float_within(key, 1.0, 0.0..=1000.0);
-        if value == 0.0 { 1.0 } else { value }
-    });
-    let (mosaic, cutmix) = (training.flag("mosaic", false), training.flag("cutmix", false));
-    if cutmix {
-        let cause = "cutmix=1 does nothing but turn mixup off";
-        training.warn(training.section.error("cutmix", cause).remedy("use mosaic=1 in a detector"));
-    }
-    Augment {
-        flip: training.flag("flip", true),
-        vertical_flip: training.flag("vertical_flip", false),
-        quarter_turns: training.flag("quarter_turns", false),
-        mosaic,
-        mosaic_bound: training.flag("mosaic_bound", false),
-        mixup: training.flag("mixup", false) && !mosaic && !cutmix,
-        saturation,
-        exposure,
-        hue: training.float_within("hue", 0.0, -1000.0..=1000.0).abs(),
-        blur: training.count("blur", 0, 0..=255) as u32,
-        gaussian_noise: training.count("gaussian_noise", 0, 0..=255).min(127) as u32,
-    }
 }

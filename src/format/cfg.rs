@@ -34,10 +34,12 @@ const KEYS: &str = "absolute activation adam adversarial_lr anchors angle antial
     track_ciou_norm track_history_size train_only_bn tree truth_thresh try_fix_nan uc_normalizer \
     letter_box_stride max_detections nms nms_threshold \
     unsupervised use_cuda_graph vertical_flip wait_stream weights_normalization \
+    augmentation close_mosaic hsv_h hsv_h_mode hsv_s hsv_v letter_box_fill rect translate zoom \
     weights_reject_freq weights_type width workspace_size_limit_mb xnor yolo_point";
 
 /// Keys that change the result, so that setting one in the wrong section is an error.
 const NET_KEYS: &str = "batch blur burn_in decay exposure flip gaussian_noise height hue letter_box \
+    augmentation close_mosaic hsv_h hsv_h_mode hsv_s hsv_v letter_box_fill rect translate zoom \
     max_batches mixup momentum mosaic policy saturation scales steps subdivisions width";
 const HEAD_KEYS: &str = "ignore_thresh iou_loss jitter max random resize";
 

@@ -10,10 +10,23 @@ pub struct BatchRequest {
     pub iteration: u64,
     /// The mini-batch's index within its iteration. The loader passes it through unused.
     pub index: usize,
-    /// The index of the mini-batch's first image among all images of the iteration.
+    /// The epoch, from 0, whose order the images follow; `iteration` is then passed through unused.
+    /// Without one, images are drawn at random.
+    pub epoch: Option<u64>,
+    /// The index of the mini-batch's first image among all images of the epoch, or of the iteration.
     pub first_image: usize,
     pub images: usize,
     pub size: Size,
+    /// False turns off the mosaic of a cfg that has one.
+    pub mosaic: bool,
+}
+
+impl BatchRequest {
+    /// Mini-batch `index` of an iteration whose images are drawn at random.
+    pub fn random(iteration: u64, index: usize, images: usize, size: Size) -> Self {
+        let first_image = index * images;
+        Self { iteration, index, epoch: None, first_image, images, size, mosaic: true }
+    }
 }
 
 /// The layout of a batch's slot: all images, then the same number of box entries for each image.

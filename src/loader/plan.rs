@@ -3,6 +3,7 @@
 use super::batch::BatchLayout;
 use super::buffers::{BufferPlan, DecodeBufferSizes};
 use super::cache::{Cache, DiskCache, RamCache};
+use super::epochs::ImageOrder;
 use super::reader::ImageSource;
 use super::sampler::SampleBuilder;
 use super::{Dataset, SampleSettings};
@@ -125,7 +126,9 @@ impl LoaderPlan {
         let buffers = self.buffers();
         let training = self.training.as_ref().map_or(0, |feed| {
             let builder = SampleBuilder::footprint(&feed.dataset, &feed.settings, feed.max_size());
-            ImageSource::footprint(&feed.dataset) + self.threads() * builder
+            let shared =
+                ImageSource::footprint(&feed.dataset) + ImageOrder::footprint(&feed.dataset);
+            shared + self.threads() * builder
         });
         let evaluation =
             self.evaluation.as_ref().map_or(0, |feed| ImageSource::footprint(&feed.dataset));

@@ -2,9 +2,10 @@
 
 use super::buffers::DecodeBufferSizes;
 use super::cache::Cache;
+use super::epochs::ImageOrder;
 use super::reader::{ImageSource, Reader};
 use super::tile::{Quarter, Tile};
-use super::{Dataset, SampleSettings};
+use super::{BatchRequest, Dataset, SampleSettings};
 use crate::error::{Error, Result};
 use crate::geometry::{Rect, Size, Truth};
 use crate::image::{Area, Blur, Canvas, Pixels, add_noise};
@@ -30,7 +31,11 @@ impl Sampler {
         let buffers = DecodeBufferSizes::of(&[(&dataset, settings.request())]).plan_buffers(1);
         let source = ImageSource::new(dataset, settings.request(), &Cache::Off)?;
         let reader = Reader::new(&buffers.allocate()?, crossbeam::channel::bounded(0).0);
-        Ok(Self { reader, builder: SampleBuilder::new(Arc::new(source), settings, largest)? })
+        let order = Arc::new(ImageOrder::new(&source.dataset, &settings));
+        Ok(Self {
+            reader,
+            builder: SampleBuilder::new(Arc::new(source), order, settings, largest)?,
+        })
     }
 
     /// Writes interleaved pixels, and returns the boxes.
@@ -41,13 +46,19 @@ impl Sampler {
         size: Size,
         pixels: &mut [u8],
     ) -> Result<&[Truth]> {
-        self.builder.sample(&mut self.reader, [iteration, index as u64], size, pixels)
+        self.builder.sample(
+            &mut self.reader,
+            &BatchRequest::random(iteration, index, 1, size),
+            0,
+            pixels,
+        )
     }
 }
 
 /// Builds a sample from tiles (augmented source images): one, two for mixup, or four for mosaic.
 pub(super) struct SampleBuilder {
     renderer: TileRenderer,
+    order: Arc<ImageOrder>,
     /// The second image of a mixup.
     overlay: Arena,
 }
@@ -75,7 +86,12 @@ impl SampleBuilder {
             .map(|needed| usize::from(needed) * bytes)
     }
 
-    pub fn new(source: Arc<ImageSource>, settings: SampleSettings, largest: Size) -> Result<Self> {
+    pub fn new(
+        source: Arc<ImageSource>,
+        order: Arc<ImageOrder>,
+        settings: SampleSettings,
+        largest: Size,
+    ) -> Result<Self> {
         if source.dataset.is_empty() {
             return Err(Error::new("there is no image to train on"));
         }
@@ -86,28 +102,38 @@ impl SampleBuilder {
         let blur = Blur::new(if settings.augment.blur > 0 { longest_side } else { 0 });
         Ok(Self {
             renderer: TileRenderer { source, settings, truths, sharp: sharp?, blur },
+            order,
             overlay: overlay?,
         })
     }
 
-    /// `counters` is the iteration and the sample's index in the iteration.
+    /// Makes the sample at `position` in the mini-batch.
     pub fn sample(
         &mut self,
         reader: &mut Reader,
-        counters: [u64; 2],
-        size: Size,
+        job: &BatchRequest,
+        position: usize,
         pixels: &mut [u8],
     ) -> Result<&[Truth]> {
         let renderer = &mut self.renderer;
         let SampleSettings { seed, channels, augment, max_boxes, .. } = renderer.settings;
+        let (size, position) = (job.size, job.first_image + position);
+        let counters = [job.epoch.unwrap_or(job.iteration), position as u64];
+        let mut first = job.epoch.map(|epoch| self.order.image(epoch, position));
         let mut mixing = Rng::new(seed, Purpose::Mixing, &counters);
         let mixed = mixing.coin();
         renderer.truths.clear();
         let mut render = |tile: u64, quarter: Option<Quarter>, pixels: &mut [u8]| {
             let rng = Rng::new(seed, Purpose::Sample, &[counters[0], counters[1], tile]);
-            renderer.render_random(reader, rng, quarter, &mut Canvas::new(pixels, size, channels))
+            renderer.render_random(
+                reader,
+                first.take(),
+                rng,
+                quarter,
+                &mut Canvas::new(pixels, size, channels),
+            )
         };
-        if mixed && augment.mosaic {
+        if mixed && augment.mosaic && job.mosaic {
             for (tile, quarter) in (0..).zip(Quarter::random_split(&mut mixing, size)) {
                 render(tile, Some(quarter), pixels)?;
             }
@@ -137,13 +163,14 @@ impl TileRenderer {
     fn render_random(
         &mut self,
         reader: &mut Reader,
+        mut first: Option<usize>,
         mut rng: Rng,
         quarter: Option<Quarter>,
         sample: &mut Canvas<'_>,
     ) -> Result<()> {
         let (earlier, mut attempts) = (self.truths.len(), 0);
         loop {
-            let image = rng.below(self.source.dataset.len());
+            let image = first.take().unwrap_or_else(|| rng.below(self.source.dataset.len()));
             let Err(last) = self.render(reader, image, &mut rng, quarter, sample) else {
                 return Ok(());
             };

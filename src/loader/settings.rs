@@ -13,6 +13,9 @@ pub struct SampleSettings {
     pub channels: usize,
     pub augment: Augment,
     pub letter_box: bool,
+    pub fill: Option<u8>,
+    /// The sides of a rectangular mini-batch are multiples of this.
+    pub size_step: usize,
     pub jitter: f32,
     pub resize: f32,
     pub max_boxes: Option<usize>,
@@ -27,6 +30,8 @@ impl SampleSettings {
             channels: net.input.channels,
             augment: net.augment,
             letter_box: net.letter_box,
+            fill: net.letter_box_fill,
+            size_step: net.resize_step,
             jitter: detector.jitter,
             resize: detector.resize,
             max_boxes: detector.max_boxes,
@@ -35,6 +40,16 @@ impl SampleSettings {
 
     pub(super) fn request(&self) -> DecodeRequest {
         DecodeRequest { channels: self.channels, training: Some(self.size) }
+    }
+
+    /// The size of `image` once it is resized to fit `frame`. A side left short is rounded up.
+    pub(super) fn fitted(&self, image: Size, frame: Size) -> Size {
+        if !self.letter_box {
+            return frame;
+        }
+        let width = (image.width * frame.height).div_ceil(image.height);
+        let height = (image.height * frame.width).div_ceil(image.width);
+        Size::new(width.min(frame.width), height.min(frame.height))
     }
 
     /// The most source images that are combined into one sample.

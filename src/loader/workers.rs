@@ -4,6 +4,7 @@
 use super::batch::BatchLayout;
 use super::buffers::Buffers;
 use super::cache::Cache;
+use super::epochs::ImageOrder;
 use super::reader::{ImageSource, Reader};
 use super::sampler::SampleBuilder;
 use super::{BatchRequest, EvaluationFeed, LoaderPlan, LoaderWarning};
@@ -196,7 +197,8 @@ impl Worker {
         if let Some(feed) = &plan.training {
             let source =
                 ImageSource::new(feed.dataset.clone(), feed.settings.request(), &plan.cache)?;
-            training = Some((feed, Arc::new(source)));
+            let order = ImageOrder::new(&feed.dataset, &feed.settings);
+            training = Some((feed, Arc::new(source), Arc::new(order)));
         }
         let mut evaluation = None;
         if let Some(feed) = &plan.evaluation {
@@ -208,8 +210,8 @@ impl Worker {
             evaluation = Some((feed.clone(), Arc::new(source)));
         }
         let create = |_| {
-            let builder = training.as_ref().map(|(feed, source)| {
-                SampleBuilder::new(source.clone(), feed.settings, feed.max_size())
+            let builder = training.as_ref().map(|(feed, source, order)| {
+                SampleBuilder::new(source.clone(), order.clone(), feed.settings, feed.max_size())
             });
             let reader = Reader::new(buffers, warnings.clone());
             Ok(Self { reader, builder: builder.transpose()?, evaluation: evaluation.clone() })
@@ -236,9 +238,8 @@ impl Worker {
     fn fill(&mut self, task: &mut Task) -> Result<ImageResult> {
         match (&task.queued.kind, &mut self.builder, &self.evaluation) {
             (BatchKind::Train(job), Some(builder), _) => {
-                let position = [job.iteration, (job.first_image + task.position) as u64];
                 let truths =
-                    builder.sample(&mut self.reader, position, job.size, &mut task.pixels)?;
+                    builder.sample(&mut self.reader, job, task.position, &mut task.pixels)?;
                 task.truths[..size_of_val(truths)].copy_from_slice(bytemuck::cast_slice(truths));
                 Ok(ImageResult { truths: truths.len(), readable: true })
             }

@@ -1,6 +1,7 @@
 //! A network: its graph of nodes, its named parameters, and its lowering to a list of ops (a
 //! [`Program`](crate::ops::Program)). The `cfg` module builds a model through [`Builder`].
 
+mod augment;
 mod builder;
 mod freezing;
 mod layer;
@@ -9,6 +10,7 @@ mod node;
 mod options;
 mod parameters;
 
+pub use augment::{Affine, Augment};
 pub use builder::{Builder, ConvOptions};
 pub use layer::*;
 pub use lower::{InputFormat, Lowered, Output, Task, Variant};

@@ -1,5 +1,6 @@
 //! A cfg's settings for the input, batching, augmentation and detection.
 
+use super::Augment;
 use crate::ops::Shape;
 
 /// The `[net]` section, apart from the optimiser and learning rate, which are in `Recipe`.
@@ -14,6 +15,8 @@ pub struct Net {
     pub letter_box: bool,
     /// Detects on the least multiple of this that holds the letterboxed image.
     pub letter_box_stride: Option<usize>,
+    /// The grey of padding. Without it, Darknet's: 0.5 in detection, the image's mean in training.
+    pub letter_box_fill: Option<u8>,
     pub resize_step: usize,
     pub dynamic_minibatch: bool,
     pub max_chart_loss: f32,
@@ -23,23 +26,6 @@ impl Net {
     pub const fn mini_batch(&self) -> usize {
         self.batch / self.subdivisions
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Augment {
-    pub flip: bool,
-    pub vertical_flip: bool,
-    pub quarter_turns: bool,
-    pub mosaic: bool,
-    pub mosaic_bound: bool,
-    /// Always false if `mosaic` is set.
-    pub mixup: bool,
-    /// The largest factor by which saturation is scaled; 1 leaves it unchanged.
-    pub saturation: f32,
-    pub exposure: f32,
-    pub hue: f32,
-    pub blur: u32,
-    pub gaussian_noise: u32,
 }
 
 /// A head's keys for data loading and NMS. Only the last head's values are used.

@@ -46,13 +46,7 @@ impl Prefetcher {
             let (iteration, position) = self.next;
             let Some(&index) = self.indices.get(position) else { return };
             let (size, images) = self.timetable.batch_shape(iteration, self.seed);
-            self.loader.request(BatchRequest {
-                iteration,
-                index,
-                first_image: index * images,
-                images,
-                size,
-            });
+            self.loader.request(BatchRequest::random(iteration, index, images, size));
             let is_last = position + 1 == self.indices.len();
             self.next = if is_last { (iteration + 1, 0) } else { (iteration, position + 1) };
         }

@@ -30,6 +30,7 @@ pub enum Purpose {
     Anchors = 7,
     Split = 8,
     TestData = 9,
+    Order = 10,
 }
 
 /// The key of the sequence that the indices in `path` identify, such as `[iteration, image]`.

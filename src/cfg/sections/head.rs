@@ -49,7 +49,9 @@ pub fn add(context: &mut Context<'_>, kind: &Kind) -> Result<NodeId> {
         "detect_anchors" => Some(0.6),
         _ => None,
     };
+    let augment = context.model.net.augment;
     let mut training = context.training();
+    crate::cfg::augment::check_head(&mut training, &augment);
     let options = DetectorOptions {
         classes,
         jitter: training.float_within("jitter", 0.2, 0.0..=1.0),

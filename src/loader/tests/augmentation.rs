@@ -40,6 +40,7 @@ fn random_recipe(rng: &mut Rng) -> SampleSettings {
         hue: 0.005,
         blur: [0, 1, 4][rng.below(3)],
         gaussian_noise: rng.below(3) as u32,
+        ..Augment::default()
     };
     let (jitter, resize) = (rng.uniform(0.0, 0.3), [1.0, 1.3, 0.7][rng.below(3)]);
     let size = Size::new(32 + rng.below(24), 32 + rng.below(24));

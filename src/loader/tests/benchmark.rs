@@ -52,15 +52,8 @@ fn our_rate(plan: &LoaderPlan, warm_up: usize, iterations: usize) -> f64 {
     let mut load = |iterations: usize| {
         for _ in 0..iterations {
             iteration += 1;
-            (0..8).for_each(|index| {
-                loader.request(BatchRequest {
-                    iteration,
-                    index,
-                    first_image: 8 * index,
-                    images: 8,
-                    size: SIZE,
-                })
-            });
+            (0..8)
+                .for_each(|index| loader.request(BatchRequest::random(iteration, index, 8, SIZE)));
             (0..8).for_each(|_| drop(loader.next(&mut drop).unwrap()));
         }
     };

@@ -160,7 +160,7 @@ fn a_data_set_that_vanishes_ends_in_an_error() {
     let folder = Folder::of_jpegs(2);
     let mut loader = folder.plan(yolov4_settings(SIZE), 1).start().unwrap();
     drop(folder);
-    loader.request(BatchRequest { iteration: 1, index: 0, first_image: 0, images: 1, size: SIZE });
+    loader.request(BatchRequest::random(1, 0, 1, SIZE));
     let error = loader.next(&mut drop).err().unwrap().to_string();
     assert!(error.contains("in a row could not be read") && error.contains(".jpg"), "{error}");
 }
@@ -172,7 +172,7 @@ fn a_worker_s_panic_is_an_error_that_names_the_image() {
     let mut loader = plan.start().unwrap();
     // A slot too small for a sample stands in for a fault.
     let layout = plan.training.as_ref().unwrap().layout(Size::new(1, 1), 1);
-    let job = BatchRequest { iteration: 1, index: 0, first_image: 0, images: 1, size: SIZE };
+    let job = BatchRequest::random(1, 0, 1, SIZE);
     delivered(&mut loader, SIZE, 1, 1);
     loader.enqueue(crate::loader::workers::BatchKind::Train(job), layout);
     let error = loader.next(&mut drop).err().unwrap().to_string();
@@ -201,9 +201,7 @@ fn an_evaluation_pass_gives_what_detection_would_see() {
     let mut loader = plan.start().unwrap();
     let before = delivered(&mut loader, SIZE, 2, 4).0;
     // Neither prefetched training nor a pass that was given up gets in the way.
-    (0..5).for_each(|index| {
-        loader.request(BatchRequest { iteration: 9, index, first_image: 0, images: 4, size: SIZE })
-    });
+    (0..5).for_each(|index| loader.request(BatchRequest::random(9, index, 4, SIZE)));
     loader.evaluation(0..8, &|| false).next(&mut drop).unwrap();
     let sound = fs::read(folder.path("5.jpg")).unwrap();
     folder.write("5.jpg", "garbage");
@@ -235,9 +233,7 @@ fn a_pin_covers_the_slots_and_outlives_the_last_batch() {
         pinned = memory.as_ptr() as usize..memory.as_ptr() as usize + memory.len();
         Some(Box::new(guard.clone()))
     });
-    (0..4).for_each(|index| {
-        loader.request(BatchRequest { iteration: 1, index, first_image: 0, images: 1, size: SIZE })
-    });
+    (0..4).for_each(|index| loader.request(BatchRequest::random(1, index, 1, SIZE)));
     let batch = loader.next(&mut drop).unwrap();
     drop(loader);
     assert!(pinned.contains(&(batch.images().as_ptr() as usize)) && Arc::strong_count(&guard) == 2);

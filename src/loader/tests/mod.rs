@@ -96,25 +96,14 @@ impl Loader {
 
 /// No augmentation at all.
 fn plain(size: Size) -> SampleSettings {
-    let augment = Augment {
-        flip: false,
-        vertical_flip: false,
-        quarter_turns: false,
-        mosaic: false,
-        mosaic_bound: false,
-        mixup: false,
-        saturation: 1.0,
-        exposure: 1.0,
-        hue: 0.0,
-        blur: 0,
-        gaussian_noise: 0,
-    };
     SampleSettings {
         seed: 1,
         size,
         channels: 3,
-        augment,
+        augment: Augment::default(),
         letter_box: false,
+        fill: None,
+        size_step: 32,
         jitter: 0.0,
         resize: 1.0,
         max_boxes: None,
@@ -158,8 +147,7 @@ fn delivered(
     images: usize,
 ) -> (Vec<Sample>, Vec<LoaderWarning>) {
     let (mut samples, mut warnings) = (Vec::new(), Vec::new());
-    let job =
-        |index| BatchRequest { iteration: 1, index, first_image: index * images, images, size };
+    let job = |index| BatchRequest::random(1, index, images, size);
     (0..batches).for_each(|index| loader.request(job(index)));
     for index in 0..batches {
         let batch = loader.next(&mut |warning| warnings.push(warning)).unwrap();
