@@ -13,26 +13,28 @@ use std::sync::Arc;
 const KIND: Kind = Kind::config_file("the cfg");
 
 /// The keys of all sections. A key in the wrong section is not treated as a misspelling.
-const KEYS: &str = "absolute activation adam adversarial_lr anchors angle antialiasing aspect \
-    assisted_excitation attention augment_speed b1 b2 badlabels_rejection_percentage batch \
-    batch_normalize beta1 beta_nms bias_match bin_output binary blur burn_in burnin_update cbn \
-    channels class_scale classes classfix clip cls_normalizer contrastive contrastive_color \
-    contrastive_jit_flip coord_scale coordconv coords counters_per_class cutmix decay \
-    delta_normalizer dets_for_show dets_for_track dilation dont_update dontload dontloadscales dot \
-    dropblock dropblock_size_abs dropblock_size_rel dynamic_minibatch ema_alpha embedding_layer \
-    eps equidistant_point exposure filters flip flipped focal_loss from gamma gaussian_noise \
-    grad_centr group_id groups height hue ignore_thresh inputs iou_loss iou_normalizer iou_thresh \
-    iou_thresh_kind jitter label_smooth_eps layers learning_rate learning_rate_min letter_box log \
-    loss_scale map mask mask_scale max max_batches max_chart_loss max_crop max_delta max_epochs \
-    maxpool_depth maxpool_zero_nonmax min_crop mixup momentum mosaic mosaic_bound names new_coords \
-    nms_kind noobject_scale num num_sigmas_reject_badlabels obj_normalizer object_scale \
-    objectness_smooth onlyforward optimized_memory out_channels pad padding policy power \
-    probability quarter_turns random rescore resize resize_step reverse rotate saturation scale \
-    scale_wh scale_x_y scales seq_scales sequential_subdivisions sgdr_cycle sgdr_mult share_index \
-    show_details show_receptive_field sim_thresh size softmax sqrt step steps stopbackward stream \
-    stretch stretch_sway stride stride_x stride_y subdivisions sway thresh time_steps track \
+const KEYS: &str = "absolute activation adam adversarial_lr anchor_ratio anchors angle \
+    antialiasing aspect assisted_excitation attention augment_speed b1 b2 \
+    badlabels_rejection_percentage batch batch_normalize beta1 beta_nms bias_match bin_output \
+    binary bins blur box_gain burn_in burnin_update cbn channels class_gain class_scale classes \
+    classfix clip cls_normalizer contrastive contrastive_color contrastive_jit_flip coord_scale \
+    coordconv coords counters_per_class cutmix decay delta_normalizer dets_for_show dets_for_track \
+    dilation distance_gain dont_update dontload dontloadscales dot dropblock dropblock_size_abs \
+    dropblock_size_rel dynamic_minibatch ema_alpha embedding_layer eps equidistant_point exposure \
+    filters final_one_to_many_weight flip flipped focal_loss from gamma gaussian_noise grad_centr \
+    group_id groups height hue ignore_thresh inputs iou_loss iou_normalizer iou_thresh \
+    iou_thresh_kind jitter label_smooth_eps layers learning_rate learning_rate_min letter_box \
+    letter_box_stride log loss_scale map mask mask_scale max max_batches max_chart_loss max_crop \
+    max_delta max_detections max_epochs maxpool_depth maxpool_zero_nonmax min_crop mixup momentum \
+    mosaic mosaic_bound names new_coords nms nms_kind nms_threshold noobject_scale num \
+    num_sigmas_reject_badlabels obj_normalizer object_scale objectness_balance objectness_gain \
+    objectness_smooth one_to_many_weight one_to_one_top_k onlyforward optimized_memory \
+    out_channels overlap_power pad padding policy power probability quarter_turns random rescore \
+    resize resize_step reverse rotate saturation scale scale_wh scale_x_y scales score_power \
+    seq_scales sequential_subdivisions sgdr_cycle sgdr_mult share_index show_details \
+    show_receptive_field sim_thresh size softmax sqrt step steps stopbackward stream stretch \
+    stretch_sway stride stride_x stride_y subdivisions sway thresh time_steps top_k track \
     track_ciou_norm track_history_size train_only_bn tree truth_thresh try_fix_nan uc_normalizer \
-    letter_box_stride max_detections nms nms_threshold \
     unsupervised use_cuda_graph vertical_flip wait_stream weights_normalization \
     augmentation close_mosaic hsv_h hsv_h_mode hsv_s hsv_v letter_box_fill rect translate zoom \
     weights_reject_freq weights_type width workspace_size_limit_mb xnor yolo_point";

@@ -61,7 +61,7 @@ impl Model {
     pub fn most_boxes(&self) -> usize {
         let boxes = |(layer, head): (usize, &Arc<dyn Objective>)| {
             let cells: usize = self.grids(layer).levels.iter().map(|level| level.area()).sum();
-            cells * head.anchors().map_or(1, |anchors| anchors.mask.len())
+            cells * head.boxes_per_cell()
         };
         self.heads().map(boxes).sum()
     }

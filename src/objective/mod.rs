@@ -2,8 +2,14 @@
 //! how true boxes are assigned, the loss, and how outputs are decoded, in Rust and in ONNX.
 
 pub mod anchors;
+mod ciou;
+mod loss;
 pub mod region;
+pub mod task_aligned;
 pub mod yolo;
+pub mod yolov5;
+
+pub use loss::{Loss, LossPart};
 
 use crate::error::{Error, Result, Warning};
 use crate::format::cfg::Section;
@@ -17,6 +23,8 @@ use std::any::Any;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+/// The heads that are a cfg section of their own. `task_aligned` and `yolov5` belong to sections
+/// that also hold convolutions, and those call their `parse`.
 pub const KINDS: &[Kind] = &[yolo::KIND, region::KIND];
 
 /// The entry in `KINDS` for one kind of head.
@@ -35,13 +43,29 @@ pub trait Objective: HeadKernels + Any {
     /// The number of channels that the head expects in each of its feature maps.
     fn channels(&self) -> Vec<usize>;
 
-    /// `None` for an anchor-free head, which predicts one box in each cell.
+    /// The anchors of one of Darknet's heads, which read one feature map each.
     fn anchors(&self) -> Option<&Anchors> {
         None
     }
 
-    /// The head's part of the printed loss, for one mini-batch.
-    fn printed_loss(&self, sums: &LossSums) -> f32;
+    fn boxes_per_cell(&self) -> usize {
+        self.anchors().map_or(1, |anchors| anchors.mask.len())
+    }
+
+    /// The named parts of the loss, in the order of the first floats of the head's `LossSums`.
+    fn loss_parts(&self) -> &'static [LossPart] {
+        &[]
+    }
+
+    /// The head's part of the printed loss, summed over the images of one mini-batch.
+    fn printed_loss(&self, sums: &LossSums) -> f32 {
+        sums.0[..self.loss_parts().len()].iter().sum()
+    }
+
+    /// Whether the head's loss is left out of what is printed.
+    fn is_auxiliary(&self) -> bool {
+        false
+    }
 
     /// Decodes one image's outputs, and adds the boxes to `boxes`.
     fn decode(&self, grids: &Grids, outputs: &[f32], mode: Decoding<'_>, boxes: &mut dyn Boxes);

@@ -5,3 +5,4 @@ pub mod golden;
 mod gpu;
 mod layering;
 mod lowering;
+pub mod modern;

@@ -136,7 +136,7 @@ fn each_lane(
 
 /// Clamps to `-EXP_LIMIT..=highest`, and keeps NaN.
 #[inline(always)]
-fn clamp<V: Vector>(x: V, highest: f32) -> V {
+pub fn clamp<V: Vector>(x: V, highest: f32) -> V {
     V::splat(highest).min(V::splat(-EXP_LIMIT).max(x))
 }
 
@@ -154,7 +154,7 @@ pub fn exp_of_negative<V: Vector>(x: V) -> V {
 
 /// `e^x` for magnitudes up to `EXP_LIMIT`, as `2^n` times a polynomial in the remainder.
 #[inline(always)]
-fn exp<V: Vector>(x: V) -> V {
+pub fn exp<V: Vector>(x: V) -> V {
     // Adding this rounds to an integer, which lands in the lowest bits with the exponent's bias.
     const ROUNDER: f32 = (3 << 22) as f32 + 127.0;
     // ln 2 in two parts, of which the first multiplies exactly.

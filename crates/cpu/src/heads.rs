@@ -1,8 +1,9 @@
 //! Runs detection heads by calling their scalar code, `HeadKernels`. Only the logistic of the
-//! outputs and the search for overlapping truths (labelled boxes) are vectorised.
+//! outputs, `LogitMath` and the search for overlapping truths (labelled boxes) are vectorised.
 
 use super::activation_fn::logistic;
 use super::context::Context;
+use super::logits::VectorMath;
 use super::packing::transpose;
 use super::simd::{MAX_LANES, Vector, for_lanes, vectorized};
 use super::tensor::{Ptr, Split, Tensor, chunks, unravel};
@@ -10,7 +11,7 @@ use darknet_ops::backend::Store;
 use darknet_ops::geometry::Rect;
 use darknet_ops::{
     Head, LossInputs, LossSums, LossTotals, MAX_LEVELS, PlaneActivation, Predictions, TruthSearch,
-    Truths, View,
+    Truths, View, Word,
 };
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -77,9 +78,9 @@ pub fn loss<V: Vector>(context: &mut Context<'_>, head: &Head, index: usize, gra
     let (inputs, kernels, images) = (context.inputs, &*head.kernels, gradients[0].images);
     let split = |view: &View| Split::new(view.pixels(), PIXELS_PER_TASK, 1);
     let all_tasks: usize = gradients.iter().map(|view| split(view).count()).sum();
-    let per_image = kernels.match_floats(&head.grids);
+    let words = kernels.match_words(&head.grids, images);
     let partials = context.workspace(all_tasks * LossSums::FLOATS);
-    let matches = context.workspace(images * per_image);
+    let matches = context.workspace(words);
     if !context.is_running() {
         return;
     }
@@ -91,23 +92,22 @@ pub fn loss<V: Vector>(context: &mut Context<'_>, head: &Head, index: usize, gra
         let values = unsafe { start.slice((view.pixels() - 1) * stride + channels) };
         *level = Predictions { values, channels, stride };
     }
-    let mut batch = LossInputs {
+    let batch = LossInputs {
         grids: &head.grids,
+        images,
         levels: &levels[..head.inputs.len()],
         truths: inputs.truths,
         search: &Edges::<V>::new(context),
+        math: &VectorMath::<V>::NEW,
         assignments: &inputs.assignments[index],
-        matches: &[],
+        // SAFETY: a word has the layout of a float, and nothing else refers to this workspace.
+        matches: unsafe { std::slice::from_raw_parts(matches.0.cast::<Word>(), words) },
         images_seen: inputs.scalars.images_seen,
+        progress: inputs.scalars.progress,
     };
-    if per_image > 0 {
-        context.parallel(images, |image, _| {
-            // SAFETY: each task has the matches of its own image.
-            let matches = unsafe { (matches + image * per_image).slice_mut(per_image) };
-            kernels.match_predictions(&batch, image, matches);
-        });
-        // SAFETY: the tasks that wrote the matches have ended.
-        batch.matches = unsafe { matches.slice(images * per_image) };
+    let stages = (0..).map_while(|stage| kernels.match_tasks(&head.grids, images, stage));
+    for (stage, tasks) in stages.enumerate() {
+        context.parallel(tasks, |task, _| kernels.match_truths(&batch, stage, task));
     }
 
     let mut first_partial = partials;

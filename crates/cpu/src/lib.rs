@@ -20,6 +20,7 @@ mod dispatch;
 mod dropout;
 mod gemm;
 mod heads;
+mod logits;
 mod movement;
 mod normalize;
 mod packing;

@@ -1,12 +1,14 @@
 //! The interface between backends and detection heads. Each kind of head implements
 //! [`HeadKernels`]. A level is one feature map that a head reads, and a truth is a labelled box.
 
-use crate::View;
 use crate::geometry::{Rect, Size, Truth};
+use crate::{LogitMath, View, logits};
 use bytemuck::{Pod, Zeroable};
 use std::ffi::CStr;
 use std::fmt::Debug;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// The most feature maps that one head reads.
 pub const MAX_LEVELS: usize = 8;
@@ -35,14 +37,21 @@ pub trait HeadKernels: Debug + Send + Sync {
     /// before the forward pass.
     fn assign(&self, _grids: &Grids, _truths: Truths<'_>, _assignments: &mut Vec<Assignment>) {}
 
-    /// The number of floats that `match_predictions` writes for one image. It cannot depend on the
-    /// number of truths, so a crowded image cannot exhaust memory.
-    fn match_floats(&self, _grids: &Grids) -> usize {
+    /// The length of [`LossInputs::matches`]. It cannot depend on the number of truths, so a
+    /// crowded image cannot exhaust memory.
+    fn match_words(&self, _grids: &Grids, _images: usize) -> usize {
         0
     }
 
-    /// Assigns one image's truths from this step's predictions, on all levels at once.
-    fn match_predictions(&self, _batch: &LossInputs<'_>, _image: usize, _matches: &mut [f32]) {}
+    /// The number of tasks in a stage of `match_truths`, or `None` after the last stage.
+    fn match_tasks(&self, _grids: &Grids, _images: usize, _stage: usize) -> Option<usize> {
+        None
+    }
+
+    /// Does one task of the assignment that precedes `loss`, on all levels and from this step's
+    /// predictions. Stages run in turn. A stage's tasks run at once, and what later stages read
+    /// must not depend on their order.
+    fn match_truths(&self, _batch: &LossInputs<'_>, _stage: usize, _task: usize) {}
 
     /// Writes the whole gradient of one pixel, which is `image * cells + cell` of that level, and
     /// returns the pixel's terms of the loss.
@@ -65,6 +74,27 @@ pub trait HeadKernels: Debug + Send + Sync {
 pub struct Grids {
     pub input: Size,
     pub levels: Vec<Size>,
+}
+
+impl Grids {
+    /// The pixels from one cell of a level to the next: across, then down.
+    #[inline]
+    pub fn stride(&self, level: usize) -> [f32; 2] {
+        let (input, cells) = (self.input, self.levels[level]);
+        [input.width as f32 / cells.width as f32, input.height as f32 / cells.height as f32]
+    }
+
+    /// The number of a level's first cell, if an image's cells are counted level after level.
+    #[inline]
+    pub fn first_cell(&self, level: usize) -> usize {
+        self.levels[..level].iter().map(|cells| cells.area()).sum()
+    }
+
+    /// The cells of all levels.
+    #[inline]
+    pub fn cells(&self) -> usize {
+        self.first_cell(self.levels.len())
+    }
 }
 
 /// A head at one input size, with its operands.
@@ -100,7 +130,7 @@ pub struct PlaneActivation {
 impl PlaneActivation {
     #[inline]
     pub fn apply(self, x: f32) -> f32 {
-        let value = if self.logistic { 1.0 / (1.0 + (-x).exp()) } else { x };
+        let value = if self.logistic { logits::logistic(x) } else { x };
         self.scale * value - 0.5 * (self.scale - 1.0)
     }
 }
@@ -168,19 +198,65 @@ impl<'a> Predictions<'a> {
     }
 }
 
+/// A word of scratch that tasks share, read as an integer or as a float. The end of a stage makes
+/// its writes visible to the next.
+#[repr(transparent)]
+#[derive(Debug)]
+pub struct Word(AtomicU32);
+
+impl Word {
+    pub const fn new(value: u32) -> Self {
+        Self(AtomicU32::new(value))
+    }
+
+    #[inline]
+    pub fn get(&self) -> u32 {
+        self.0.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn set(&self, value: u32) {
+        self.0.store(value, Relaxed);
+    }
+
+    #[inline]
+    pub fn float(&self) -> f32 {
+        f32::from_bits(self.get())
+    }
+
+    #[inline]
+    pub fn set_float(&self, value: f32) {
+        self.set(value.to_bits());
+    }
+
+    #[inline]
+    pub fn add(&self, term: u32) {
+        self.0.fetch_add(term, Relaxed);
+    }
+
+    #[inline]
+    pub fn set_bits(&self, bits: u32) {
+        self.0.fetch_or(bits, Relaxed);
+    }
+}
+
 /// The data of one mini-batch from which a head computes its loss.
 #[derive(Clone, Copy)]
 pub struct LossInputs<'a> {
     pub grids: &'a Grids,
+    pub images: usize,
     pub levels: &'a [Predictions<'a>],
     pub truths: Truths<'a>,
     pub search: &'a dyn TruthSearch,
+    pub math: &'a dyn LogitMath,
     /// The result of [`HeadKernels::assign`].
     pub assignments: &'a [Assignment],
-    /// What `match_predictions` wrote, image after image. Empty during that call.
-    pub matches: &'a [f32],
+    /// What [`HeadKernels::match_truths`] has written so far. Any other word is arbitrary.
+    pub matches: &'a [Word],
     /// As [`Scalars::images_seen`](crate::Scalars::images_seen).
     pub images_seen: u32,
+    /// As [`Scalars::progress`](crate::Scalars::progress).
+    pub progress: f32,
 }
 
 /// Sums over one head and mini-batch, from which the loss and the console's figures follow. The
@@ -232,6 +308,8 @@ pub trait Gpu {
 pub enum Threads {
     /// The kernel calls `for_each_index` with this count.
     Indices(usize),
+    /// Exactly `count` blocks of `threads` threads, in one dimension.
+    Blocks { count: usize, threads: usize },
     /// The kernel writes this view, and takes a `Traversal` before its other arguments.
     Traversal(View),
     /// The kernel sums over `items`, and takes `Partials` after its other arguments. The totals
@@ -244,6 +322,8 @@ pub enum Argument<'a> {
     /// A number or a struct, by value.
     Bytes(&'a [u8]),
     Tensor(View),
+    /// The address of an array of tensors.
+    Tensors(&'a [View]),
     /// The address of this float of `Store::Outputs`.
     Outputs(usize),
     /// The truths and the assignments.

@@ -108,5 +108,6 @@ pub struct Scalars {
     pub batch: f32,
     /// The weight that the old moving average keeps in the update.
     pub average_keep: f32,
-    pub padding: u32,
+    /// How far the run has come, from 0 in its first epoch to 1 in its last.
+    pub progress: f32,
 }

@@ -4,7 +4,7 @@ use super::Anchors;
 use crate::geometry::Size;
 use crate::objective::Objective;
 use crate::ops::backend::conformance::{Builder, Layout, Suite};
-use crate::ops::{Grids, Head};
+use crate::ops::{Grids, Head, logistic};
 use std::sync::Arc;
 
 pub const CELLS: Size = Size::new(5, 4);
@@ -58,7 +58,7 @@ fn random_head(b: &mut Builder, of: &Arc<dyn Objective>, cells: Size, images: us
             true => rng.uniform(-4.0, -1.2),
             false => rng.uniform(-1.0, 1.0),
         };
-        if is_activated { super::logistic(value) } else { value }
+        if is_activated { logistic(value) } else { value }
     });
     let grids = Grids { input: INPUT, levels: vec![cells] };
     Head { kernels: of.clone(), grids, inputs: vec![input] }

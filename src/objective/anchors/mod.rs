@@ -108,10 +108,12 @@ pub fn best_shape(boxes: impl Iterator<Item = Rect>, rect: Rect) -> usize {
     best
 }
 
-pub fn logistic(x: f32) -> f32 {
-    1.0 / (1.0 + (-x).exp())
-}
-
 pub fn score_or_zero(score: f32, threshold: f32) -> f32 {
     if score > threshold { score } else { 0.0 }
+}
+
+/// A logit at or below which the logistic cannot exceed `threshold`, even after rounding.
+pub fn logit_below(threshold: f32) -> f32 {
+    let threshold = threshold.clamp(0.0, 0.999);
+    (threshold / (1.0 - threshold)).ln() - 0.01
 }

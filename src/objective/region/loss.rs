@@ -2,7 +2,8 @@
 
 use super::{BEST_PREDICTION, FIRST_CLASS, OBJECTNESS, Region, box_of, softmax};
 use crate::geometry::Truth;
-use crate::objective::anchors::{Slot, best_shape, focal_factor, logistic};
+use crate::objective::anchors::{Slot, best_shape, focal_factor};
+use crate::ops::logistic;
 
 /// For the first `WARM_UP_IMAGES`, every box is trained towards its anchor, by `WARM_UP_SCALE`.
 pub const WARM_UP_IMAGES: u32 = 12_800;

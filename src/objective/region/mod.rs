@@ -7,11 +7,13 @@ mod keys;
 mod loss;
 mod onnx;
 
-use super::anchors::{Anchors, Grid, LossStatistics, logistic, train_slots};
+use super::anchors::{Anchors, Grid, LossStatistics, train_slots};
 use super::{Boxes, Decoding, Kind, Objective};
 use crate::geometry::Rect;
 use crate::onnx::{Builder, Value};
-use crate::ops::{Assignment, GpuKernels, Grids, HeadKernels, LossInputs, LossSums, Truths};
+use crate::ops::{
+    Assignment, GpuKernels, Grids, HeadKernels, LossInputs, LossSums, Truths, logistic,
+};
 use std::ops::Range;
 
 pub(super) const KIND: Kind =

@@ -10,6 +10,10 @@ impl Encoder<'_> {
         arguments.iter().fold(launch, |launch, argument| match *argument {
             Argument::Bytes(bytes) => launch.with_bytes(bytes),
             Argument::Tensor(view) => launch.with(self.tensor(&view)),
+            Argument::Tensors(views) => {
+                let tensors: Vec<_> = views.iter().map(|view| self.tensor(view)).collect();
+                launch.with(Gpu::table(self, bytemuck::cast_slice(&tensors)))
+            }
             Argument::Outputs(offset) => launch.with(self.layout.float(Store::Outputs, offset)),
             Argument::Labels => {
                 self.encoded.reads.labels = true;
@@ -35,6 +39,9 @@ impl Gpu for Encoder<'_> {
         let pairs = LossSums::FLOATS.div_ceil(2);
         let launch = match threads {
             Threads::Indices(count) => Launch::new(kernel, self.grid_1d(count)),
+            Threads::Blocks { count, threads } => {
+                Launch::new(kernel, Grid::new([count, 1, 1], [threads, 1]))
+            }
             Threads::Traversal(view) => {
                 Launch::over(kernel, self.traversal(&view, &[], Occupancy::DEFAULT))
             }

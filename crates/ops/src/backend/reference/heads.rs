@@ -4,7 +4,7 @@
 use super::interpreter::Interpreter;
 use super::tensor::{Tensor, extent};
 use crate::backend::Store;
-use crate::{Head, LossInputs, LossSums, LossTotals, Predictions, View};
+use crate::{Head, LossInputs, LossSums, LossTotals, Predictions, ScalarMath, View, Word};
 
 impl Interpreter<'_> {
     pub fn head_output(&mut self, head: &Head, mut offset: usize) {
@@ -36,21 +36,26 @@ impl Interpreter<'_> {
                 stride: channels,
             })
             .collect();
-        let mut batch = LossInputs {
+        let images = head.inputs[0].images;
+        let words = 0..kernels.match_words(&head.grids, images);
+        let matches: Vec<_> = words.map(|_| Word::new(f32::NAN.to_bits())).collect();
+        let batch = LossInputs {
             grids: &head.grids,
+            images,
             levels: &levels,
             truths: inputs.truths,
             search: &inputs.truths,
+            math: &ScalarMath,
             assignments: &inputs.assignments[index],
-            matches: &[],
+            matches: &matches,
             images_seen: inputs.scalars.images_seen,
+            progress: inputs.scalars.progress,
         };
-        let per_image = kernels.match_floats(&head.grids);
-        let mut matches = vec![f32::NAN; head.inputs[0].images * per_image];
-        for (image, matches) in matches.chunks_mut(per_image.max(1)).enumerate() {
-            kernels.match_predictions(&batch, image, matches);
+        let stages = (0..).map_while(|stage| kernels.match_tasks(&head.grids, images, stage));
+        for (stage, tasks) in stages.enumerate() {
+            // Backwards, so that a head that relies on the order differs from other backends.
+            (0..tasks).rev().for_each(|task| kernels.match_truths(&batch, stage, task));
         }
-        batch.matches = &matches;
 
         let mut totals = LossTotals::default();
         for (level, view) in gradients.iter().enumerate() {

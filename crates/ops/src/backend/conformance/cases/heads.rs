@@ -37,6 +37,7 @@ impl Builder {
         data.assignments = vec![Vec::new(), assignments];
         data.scalars.first_loss = 2 * self.rng.below(3) as u32;
         data.scalars.images_seen = if self.rng.coin() { 0 } else { u32::MAX };
+        data.scalars.progress = 0.3;
         for float in 0..6 * LossSums::FLOATS {
             self.data.stores[Store::Losses as usize].push(-7.0);
             let (sums, field) = (float / LossSums::FLOATS, float % LossSums::FLOATS);
@@ -59,20 +60,24 @@ impl HeadKernels for Toy {
         "toy"
     }
 
-    fn match_floats(&self, _: &Grids) -> usize {
-        1
+    fn match_words(&self, _: &Grids, images: usize) -> usize {
+        images
     }
 
-    fn match_predictions(&self, batch: &LossInputs<'_>, image: usize, matches: &mut [f32]) {
+    fn match_tasks(&self, _: &Grids, images: usize, stage: usize) -> Option<usize> {
+        (stage == 0).then_some(images)
+    }
+
+    fn match_truths(&self, batch: &LossInputs<'_>, _: usize, image: usize) {
         let values = batch.levels.iter().zip(&batch.grids.levels).flat_map(|(level, cells)| {
             (image * cells.area()..(image + 1) * cells.area()).flat_map(|pixel| level.pixel(pixel))
         });
         let largest = values.copied().fold(f32::MIN, f32::max);
-        matches[0] = largest + batch.truths.of(image).len() as f32;
+        batch.matches[image].set_float(largest + batch.truths.of(image).len() as f32);
     }
 
     fn loss(&self, batch: &LossInputs<'_>, level: usize, pixel: usize, to: &mut [f32]) -> LossSums {
-        let target = batch.matches[pixel / batch.grids.levels[level].area()];
+        let target = batch.matches[pixel / batch.grids.levels[level].area()].float();
         let mut sums = LossSums::default();
         for (gradient, value) in to.iter_mut().zip(batch.levels[level].pixel(pixel)) {
             *gradient = target - value;
