@@ -29,7 +29,7 @@ pub fn network_to_c(model: &Model) -> Network {
         n: int(model.layers.len()),
         subdivisions: int(net.subdivisions),
         time_steps: 1,
-        max_batches: int(net.max_batches),
+        max_batches: int(net.length.iterations().unwrap_or(0)),
         inputs,
         outputs: model.layers.last().map_or(0, |last| dimensions(last.output).3),
         w,

@@ -7,9 +7,10 @@ use crate::format::limits;
 use crate::format::training_keys::{TrainingKeys, TrainingProblems};
 use crate::model::Net;
 use crate::ops::Shape;
-use crate::recipe::Recipe;
+use crate::recipe::{Length, Recipe};
 
 const MAX_BATCH: usize = 1 << 16;
+const MAX_EPOCHS: usize = 1_000_000;
 
 /// Keys that training refuses, unless they have the value given here, which has no effect.
 const UNSUPPORTED_IN_TRAINING: [(&str, f32); 11] = [
@@ -52,14 +53,14 @@ pub fn parse(section: &Section, problems: &mut TrainingProblems) -> Result<(Net,
     let training = &mut TrainingKeys { section, problems };
     training.refuse(&UNSUPPORTED_IN_TRAINING);
     let (batch, subdivisions) = batch(training);
-    let max_batches = max_batches(training);
-    let recipe = Recipe::parse(training, max_batches);
+    let length = length(training);
+    let recipe = Recipe::parse(training, length);
     let letter_box = section.flag("letter_box", false)?;
     let net = Net {
         input: Shape::new(side("width")?, side("height")?, channels),
         batch,
         subdivisions,
-        max_batches,
+        length,
         letter_box_stride: letter_box_stride(section)?,
         augment: augment::parse(training, letter_box),
         letter_box,
@@ -71,6 +72,10 @@ pub fn parse(section: &Section, problems: &mut TrainingProblems) -> Result<(Net,
         dynamic_minibatch: training.flag("dynamic_minibatch", false),
         max_chart_loss: training.float("max_chart_loss", 20.0),
     };
+    if net.dynamic_minibatch && length.epochs().is_some() {
+        let error = section.error("dynamic_minibatch", "dynamic_minibatch=1 needs max_batches");
+        training.fail(error.remedy("delete the line, or replace `epochs` with `max_batches`"));
+    }
     Ok((net, recipe))
 }
 
@@ -107,11 +112,16 @@ fn batch(training: &mut TrainingKeys) -> (usize, usize) {
     (batch, subdivisions)
 }
 
-fn max_batches(training: &mut TrainingKeys) -> u64 {
+fn length(training: &mut TrainingKeys) -> Length {
+    let epochs = training.count("epochs", 1, 1..=MAX_EPOCHS);
+    if training.section.has("epochs") {
+        training.section.ignore("max_batches");
+        return Length::Epochs(epochs as u64);
+    }
     let count = training.ok_or_record(training.section.iterations("max_batches", 0));
     if count == Some(0) {
         let error = training.section.error("max_batches", "max_batches is 0");
         training.fail(error.remedy("set it in [net], to 2000 for each class and at least 6000"));
     }
-    count.unwrap_or(0)
+    Length::Iterations(count.unwrap_or(0))
 }

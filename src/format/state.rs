@@ -45,20 +45,22 @@ pub enum Array {
     /// Pairs of iteration and value.
     LossHistory,
     MapHistory,
-    /// `Momentum`, `Variance` and `Average` follow the trainable weights in `.weights` order.
+    /// `Momentum` and the next three follow the trainable weights in `.weights` order.
     Momentum,
     Variance,
+    MuonMomentum,
     Average,
     /// In float16 training: the loss scale, and the number of updates since it changed.
     LossScale,
 }
 
 impl Array {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::LossHistory,
         Self::MapHistory,
         Self::Momentum,
         Self::Variance,
+        Self::MuonMomentum,
         Self::Average,
         Self::LossScale,
     ];
@@ -69,6 +71,7 @@ impl Array {
             Self::MapHistory => b"maps    ",
             Self::Momentum => b"momentum",
             Self::Variance => b"variance",
+            Self::MuonMomentum => b"muon    ",
             Self::Average => b"average ",
             Self::LossScale => b"scale   ",
         }
@@ -294,7 +297,7 @@ mod tests {
     fn arrays_come_back_and_absent_ones_are_empty() {
         let arrays = [(Array::Average, &[1.0, 2.0, 3.0][..]), (Array::LossScale, &[4.0, 5.0])];
         let state = open(&bytes_of_state(Record::default(), &arrays)).unwrap();
-        assert_eq!(Array::ALL.map(|array| state.floats(array)), [0, 0, 0, 0, 3, 2]);
+        assert_eq!(Array::ALL.map(|array| state.floats(array)), [0, 0, 0, 0, 0, 3, 2]);
         let mut read = [0.0; 2];
         state.read(Array::Average, 1, &mut read).unwrap();
         assert_eq!(read, [2.0, 3.0]);

@@ -2,6 +2,7 @@
 
 use super::{Control, Model};
 use crate::ops::{Trainable, Update};
+use crate::recipe::TensorUse;
 
 /// How a layer is trained in one iteration.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -47,8 +48,9 @@ impl Model {
         let controls = self.layers.iter().map(|layer| &layer.control);
         let changes =
             controls.flat_map(|control| [control.stop_backward + 1, control.first_update]);
+        let last = self.net.length.iterations().unwrap_or(u64::MAX);
         let mut starts: Vec<u64> =
-            changes.filter(|&start| start > first && start <= self.net.max_batches).collect();
+            changes.filter(|&start| start > first && start <= last).collect();
         starts.push(first);
         starts.sort_unstable();
         starts.dedup();
@@ -68,13 +70,20 @@ impl Model {
                     rolling.push(param);
                 }
                 let Some(group) = tensor.role.group().filter(|_| mode.update) else { continue };
+                let (rows, is_class_branch) = (tensor.shape[0], false);
+                let usage = TensorUse { param, group, rows, is_class_branch, rate, clip };
                 match &mut trainables[index] {
-                    Some(shared) => shared.repeats += 1,
-                    first => *first = Some(self.recipe.trainable(param, group, rate, clip)),
+                    Some(shared) => shared.repeats += u32::from(self.recipe.repeats_shared_steps()),
+                    first => *first = Some(self.recipe.trainable(usage, self.net.batch)),
                 }
             }
         }
-        let (optimizer, average) = (self.recipe.optimizer, self.recipe.average.is_some());
-        Update { optimizer, tensors: trainables.into_iter().flatten().collect(), rolling, average }
+        Update {
+            optimizer: self.recipe.optimizer,
+            tensors: trainables.into_iter().flatten().collect(),
+            max_norm: self.recipe.max_norm,
+            rolling,
+            average: self.recipe.average.is_some(),
+        }
     }
 }

@@ -2,15 +2,16 @@
 
 use super::Augment;
 use crate::ops::Shape;
+use crate::recipe::Length;
 
 /// The `[net]` section, apart from the optimiser and learning rate, which are in `Recipe`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Net {
     pub input: Shape,
-    /// The number of images per iteration: a multiple of `subdivisions`.
+    /// The number of images in a whole iteration: a multiple of `subdivisions`.
     pub batch: usize,
     pub subdivisions: usize,
-    pub max_batches: u64,
+    pub length: Length,
     pub augment: Augment,
     pub letter_box: bool,
     /// Detects on the least multiple of this that holds the letterboxed image.

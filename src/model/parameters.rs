@@ -54,7 +54,8 @@ impl Role {
     pub const fn group(&self) -> Option<Group> {
         match self {
             Self::Filters => Some(Group::Filters),
-            Self::Biases | Self::Scales => Some(Group::BiasesAndScales),
+            Self::Biases => Some(Group::Biases),
+            Self::Scales => Some(Group::Scales),
             Self::Blend => Some(Group::BlendWeights),
             Self::RollingMeans
             | Self::RollingVariances

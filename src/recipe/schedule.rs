@@ -1,5 +1,6 @@
 //! The learning rate of each iteration.
 
+use super::Length;
 use crate::error::Result;
 use crate::format::cfg::{Section, Truncated};
 use crate::format::keys::Choice;
@@ -15,37 +16,78 @@ pub struct Schedule {
     policy: Policy,
 }
 
+/// Where an iteration stands in its run.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Position {
+    /// The iteration's number, counted from 1, and that of the run's last.
+    pub iteration: u64,
+    pub iterations: u64,
+    /// The share of the run's epochs, or else of its iterations, that were complete before.
+    pub elapsed: f64,
+    /// The share of the warm-up that is complete; 1 if there is none.
+    pub warmed: f64,
+}
+
+impl Position {
+    /// The position in a run of whole iterations, past any warm-up.
+    pub fn of_iteration(iteration: u64, iterations: u64) -> Self {
+        let elapsed = iteration.saturating_sub(1) as f64 / iterations.max(1) as f64;
+        Self { iteration, iterations, elapsed, warmed: 1.0 }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 enum Policy {
     Constant,
+    /// Falls in a straight line to `end` times the rate.
+    Linear {
+        end: f64,
+    },
     Steps(Vec<(i64, f32)>),
-    Step { every: u64, scale: f64 },
-    Exp { gamma: f64 },
-    Poly { end: u64 },
-    Sigmoid { gamma: f64, middle: u64 },
+    Step {
+        every: u64,
+        scale: f64,
+    },
+    Exp {
+        gamma: f64,
+    },
+    Poly,
+    Sigmoid {
+        gamma: f64,
+        middle: u64,
+    },
     Random,
-    Sgdr { cycle: u64, growth: u64, floor: f64 },
+    /// Without a `cycle`, one lasts the whole run.
+    Sgdr {
+        cycle: Option<u64>,
+        growth: u64,
+        floor: f64,
+    },
 }
 
-type PolicyParser = fn(&Section, u64) -> Result<Policy>;
+type PolicyParser = fn(&Section) -> Result<Policy>;
 
-const POLICIES: [(&str, PolicyParser); 8] = [
-    ("constant", |_, _| Ok(Policy::Constant)),
-    ("steps", |section, _| parse_steps(section)),
-    ("step", |section, _| {
+const POLICIES: [(&str, PolicyParser); 9] = [
+    ("constant", |_| Ok(Policy::Constant)),
+    ("linear", |section| {
+        Ok(Policy::Linear { end: section.float_within("final_rate", 0.01, 0.0..=1.0)?.into() })
+    }),
+    ("steps", parse_steps),
+    ("step", |section| {
         let every = section.iterations("step", 1)?.max(1);
         Ok(Policy::Step { every, scale: section.float("scale", 1.0)?.into() })
     }),
-    ("exp", |section, _| Ok(Policy::Exp { gamma: section.float("gamma", 1.0)?.into() })),
-    ("poly", |_, max_batches| Ok(Policy::Poly { end: max_batches.max(1) })),
-    ("sigmoid", |section, _| {
+    ("exp", |section| Ok(Policy::Exp { gamma: section.float("gamma", 1.0)?.into() })),
+    ("poly", |_| Ok(Policy::Poly)),
+    ("sigmoid", |section| {
         let gamma = section.float("gamma", 1.0)?.into();
         Ok(Policy::Sigmoid { gamma, middle: section.iterations("step", 1)? })
     }),
-    ("random", |_, _| Ok(Policy::Random)),
-    ("sgdr", |section, max_batches| {
+    ("random", |_| Ok(Policy::Random)),
+    ("sgdr", |section| {
+        let cycle = section.iterations("sgdr_cycle", 0)?.max(1);
         Ok(Policy::Sgdr {
-            cycle: section.iterations("sgdr_cycle", max_batches)?.max(1),
+            cycle: section.has("sgdr_cycle").then_some(cycle),
             growth: section.count("sgdr_mult", 2, 1..=1000)? as u64,
             floor: section.float("learning_rate_min", 0.000_01)?.into(),
         })
@@ -53,8 +95,17 @@ const POLICIES: [(&str, PolicyParser); 8] = [
 ];
 
 /// The keys of all policies. None is unknown, since cfgs often keep those of an unused policy.
-const POLICY_KEYS: [&str; 8] =
-    ["steps", "scales", "step", "scale", "gamma", "sgdr_cycle", "sgdr_mult", "learning_rate_min"];
+const POLICY_KEYS: [&str; 9] = [
+    "final_rate",
+    "steps",
+    "scales",
+    "step",
+    "scale",
+    "gamma",
+    "sgdr_cycle",
+    "sgdr_mult",
+    "learning_rate_min",
+];
 
 fn parse_steps(section: &Section) -> Result<Policy> {
     let steps: Vec<Truncated> = section.list("steps")?.unwrap_or_default();
@@ -91,15 +142,15 @@ fn check_unused_steps(training: &mut TrainingKeys, policy: &Policy) {
 }
 
 impl Schedule {
-    pub(super) fn parse(training: &mut TrainingKeys, end: u64) -> Self {
+    pub(super) fn parse(training: &mut TrainingKeys, length: Length, default_rate: f32) -> Self {
         let section = training.section;
         section.accept(&POLICY_KEYS);
         let choice = Choice { words: &POLICIES, default: POLICIES[0].1, fallback: None };
-        let policy = section.word("policy", &choice).and_then(|parse| parse(section, end));
+        let policy = section.word("policy", &choice).and_then(|parse| parse(section));
         let policy =
             training.ok_or_record(policy).inspect(|policy| check_unused_steps(training, policy));
         let schedule = Self {
-            learning_rate: training.float_within("learning_rate", 0.001, 0.0..=f32::MAX),
+            learning_rate: training.float_within("learning_rate", default_rate, 0.0..=f32::MAX),
             burn_in: training.iterations("burn_in", 0),
             power: training.float("power", 4.0).into(),
             policy: policy.unwrap_or(Policy::Constant),
@@ -108,7 +159,7 @@ impl Schedule {
             let error = section.error("learning_rate", "at learning_rate=0 nothing is learned");
             training.fail(error.remedy("set a rate such as 0.001"));
         }
-        if end > 0 {
+        if let Length::Iterations(end @ 1..) = length {
             schedule.check_length(training, end);
         }
         schedule
@@ -127,34 +178,40 @@ impl Schedule {
                 format!("for a run that learns, set burn_in={} or raise max_batches", end / 6);
             training.warn(training.section.error("burn_in", cause).remedy(remedy));
         }
-        if let Policy::Steps(steps) = &self.policy
-            && let Some((step, _)) = steps.iter().find(|(step, _)| *step > end as i64)
-        {
+        if let Some(step) = self.step_after(end) {
             let cause = format!("steps has {step}, which is past max_batches={end}");
             let remedy = "set steps to 80% and 90% of max_batches";
             training.warn(training.section.error("steps", cause).remedy(remedy));
         }
     }
 
-    /// The learning rate at `iteration`, which counts from 1.
-    pub fn rate(&self, iteration: u64, seed: u64) -> f32 {
+    /// The first of `steps` that a run of `iterations` does not reach.
+    pub fn step_after(&self, iterations: u64) -> Option<i64> {
+        let Policy::Steps(steps) = &self.policy else { return None };
+        steps.iter().map(|&(step, _)| step).find(|&step| step > iterations as i64)
+    }
+
+    /// The learning rate, before `Warmup` is applied.
+    pub fn rate(&self, position: &Position, seed: u64) -> f32 {
+        let (iteration, end) = (position.iteration, position.iterations.max(1));
         let (rate, t) = (f64::from(self.learning_rate), iteration as f64);
         let factor = match self.policy {
             _ if iteration < self.burn_in => (t / self.burn_in as f64).powf(self.power),
             Policy::Constant => 1.0,
+            Policy::Linear { end } => end + (1.0 - end) * (1.0 - position.elapsed),
             Policy::Steps(ref steps) => {
                 let reached = steps.iter().take_while(|(step, _)| *step <= iteration as i64);
                 reached.map(|&(_, scale)| f64::from(scale)).product()
             }
             Policy::Step { every, scale } => scale.powf((iteration / every) as f64),
             Policy::Exp { gamma } => gamma.powf(t),
-            Policy::Poly { end } => (1.0 - t / end as f64).max(0.0).powf(self.power),
+            Policy::Poly => (1.0 - t / end as f64).max(0.0).powf(self.power),
             Policy::Sigmoid { gamma, middle } => 1.0 / (1.0 + (gamma * (t - middle as f64)).exp()),
             Policy::Random => {
                 f64::from(Rng::new(seed, Purpose::Rate, &[iteration]).unit()).powf(self.power)
             }
             Policy::Sgdr { cycle, growth, floor } => {
-                let cosine = (PI * cycle_progress(iteration, cycle, growth)).cos();
+                let cosine = (PI * cycle_progress(iteration, cycle.unwrap_or(end), growth)).cos();
                 return (floor + (rate - floor) * (1.0 + cosine) / 2.0) as f32;
             }
         };
@@ -190,9 +247,9 @@ mod tests {
             let net = &Cfg::parse("net.cfg".as_ref(), text.as_bytes()).unwrap().sections[0];
             let end = net.iterations("max_batches", 0).unwrap();
             let training = &mut TrainingKeys { section: net, problems: &mut Default::default() };
-            let schedule = Schedule::parse(training, end);
-            let (got, want) =
-                (schedule.rate(iteration.parse().unwrap(), 0), rate.parse::<f32>().unwrap());
+            let schedule = Schedule::parse(training, Length::Iterations(end), 0.001);
+            let position = Position::of_iteration(iteration.parse().unwrap(), end);
+            let (got, want) = (schedule.rate(&position, 0), rate.parse::<f32>().unwrap());
             assert!(f32::abs(got - want) <= 1e-3 * want + 1e-12, "{row}: {got}");
         }
     }

@@ -195,12 +195,8 @@ impl Blueprint {
         capacity.stores = Store::ALL.map(|store| match store {
             Store::Parameters => floats,
             Store::Gradients => trained,
-            Store::Momentum | Store::Variance | Store::Average => {
-                if model.recipe.keeps(store) {
-                    trained
-                } else {
-                    0
-                }
+            Store::Momentum | Store::Variance | Store::MuonMomentum | Store::Average => {
+                if model.recipe.keeps(store) { trained } else { 0 }
             }
             Store::Outputs => outputs,
             Store::Losses => mini_batches * capacity.heads * LossSums::FLOATS,

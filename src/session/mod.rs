@@ -1,5 +1,6 @@
 //! A session runs a model on one device. A [`Blueprint`] plans its memory, which is allocated once.
 
+mod average;
 mod blueprint;
 pub mod budget;
 mod device;
@@ -11,10 +12,11 @@ mod training;
 mod weights;
 mod weights_layout;
 
+pub use average::Averaging;
 pub use blueprint::{Blueprint, Inference, Training, Workload};
 pub use device::{Device, gpu};
 pub use mapping::Mapping;
-pub use training::{Averaging, Iteration, MiniBatch, Updated};
+pub use training::{Iteration, MiniBatch, Updated};
 pub use weights::Loaded;
 pub use weights_layout::Coverage;
 

@@ -1,24 +1,48 @@
 //! Runs a training iteration: forward and backward passes that sum gradients, then one update.
 
-use super::{ProgramKind, Session, blueprint, unplanned_error};
+use super::{Averaging, ProgramKind, Session, blueprint, unplanned_error};
 use crate::backend::Store;
 use crate::error::Result;
 use crate::geometry::Size;
 use crate::model::Task;
 use crate::ops::{Inputs, LossSums, Scalars, Truths};
+use crate::recipe::Rates;
 use crate::rng;
 
-/// DropBlock reaches its full strength after this fraction of `max_batches`.
+/// DropBlock reaches its full strength after this fraction of the iterations.
 const DROPBLOCK_RAMP: f32 = 0.85;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Iteration {
     /// The iteration's number, counted from 1.
     pub number: u64,
+    /// The number of the run's last iteration.
+    pub last: u64,
     pub seed: u64,
-    pub rate: f32,
-    /// The number of images in the iteration, over all mini-batches and devices.
-    pub images: usize,
+    pub rates: Rates,
+    /// The number of mini-batches over all devices. In warm-up there are fewer than were planned.
+    pub mini_batches: usize,
+    /// The number of images that the iteration has with all its planned mini-batches, each full.
+    pub batch: usize,
+    /// The number of images trained on before.
+    pub images_seen: u64,
+}
+
+#[cfg(test)]
+impl Iteration {
+    /// A whole iteration with the cfg's settings, past any warm-up.
+    pub fn for_test(model: &crate::model::Model, number: u64) -> Self {
+        let (net, last) = (&model.net, model.net.length.iterations().unwrap_or(number));
+        Self {
+            number,
+            last,
+            seed: 0,
+            rates: model.recipe.rates(&crate::recipe::Position::of_iteration(number, last), 0),
+            mini_batches: net.subdivisions,
+            batch: net.batch,
+            images_seen: (number - 1) * net.batch as u64,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -28,6 +52,8 @@ pub struct MiniBatch<'a> {
     pub truths: Truths<'a>,
     /// The mini-batch's index within the iteration.
     pub index: usize,
+    /// How far the run has come, from 0 in its first epoch to 1 in its last.
+    pub progress: f32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,18 +63,13 @@ pub struct Updated {
     pub averaging: Option<Averaging>,
 }
 
-/// A change in the state of the weights' moving average.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Averaging {
-    Started,
-    Applied,
-}
-
 impl Session {
     /// Accumulates a mini-batch's gradients and batch statistics. A GPU may only queue the work.
     pub fn train(&mut self, batch: &MiniBatch<'_>, iteration: &Iteration) -> Result<()> {
         let images = batch.truths.starts.len().saturating_sub(1);
-        let batches_left = self.mini_batches().checked_sub(batch.index + 1);
+        let planned = self.workload.training.as_ref().map_or(0, |training| training.mini_batches);
+        let batches_left = iteration.mini_batches.checked_sub(batch.index + 1);
+        let batches_left = batches_left.filter(|_| iteration.mini_batches <= planned);
         let batches_left = batches_left.ok_or_else(|| unplanned_error("so many mini-batches"))?;
         let is_match = |kind| match kind {
             ProgramKind::Run(variant) => {
@@ -65,18 +86,19 @@ impl Session {
             assignments.clear();
             head.objective.assign(&head.grids, batch.truths, assignments);
         }
-        let completed = iteration.number - 1;
-        let seen = completed * iteration.images as u64 + ((batch.index + 1) * images) as u64;
-        let ramp = completed as f32 / (DROPBLOCK_RAMP * self.model.net.max_batches.max(1) as f32);
+        let first_image = batch.index * (iteration.batch / planned);
+        let seen = iteration.images_seen + (first_image + images) as u64;
+        let ramp = (iteration.number - 1) as f32 / (DROPBLOCK_RAMP * iteration.last.max(1) as f32);
         let keep = self.model.recipe.rolling_momentum;
         let scalars = Scalars {
             dropout_key: rng::key(iteration.seed, rng::Purpose::Dropout, &[iteration.number]),
             iteration: iteration.number as u32,
-            first_image: (batch.index * images) as u32,
+            first_image: first_image as u32,
             first_loss: (batch.index * program.heads.len()) as u32,
             images_seen: seen.try_into().unwrap_or(u32::MAX),
             dropblock_ramp: ramp.min(1.0),
             rolling_weight: (1.0 - keep) * keep.powi(batches_left as i32),
+            progress: batch.progress,
             ..Scalars::default()
         };
         let (images, truths, assignments) = (batch.images, batch.truths, &self.assignments[..]);
@@ -84,17 +106,22 @@ impl Session {
     }
 
     /// Applies the summed gradients to the parameters, unless `skip` is set, and clears the
-    /// gradients. Then starts or applies the weights' moving average, if that is due.
+    /// gradients. Starts or applies the weights' moving average, if that is due.
     pub fn update(&mut self, iteration: &Iteration, skip: bool) -> Result<Updated> {
-        let (number, average) = (iteration.number, self.model.recipe.average);
-        let active_average = average.filter(|average| self.is_averaging && number < average.end);
+        if self.model.recipe.delivers_average() && !self.is_averaging {
+            self.start_averaging()?;
+        }
+        let (Iteration { number, last, rates, .. }, recipe) = (*iteration, &self.model.recipe);
+        let average = recipe.average.filter(|_| self.is_averaging);
         let scalars = Scalars {
-            iteration: iteration.number as u32,
-            skip: (skip || !iteration.rate.is_finite()).into(),
-            rolling_decay: self.model.recipe.rolling_momentum.powi(self.mini_batches() as i32),
-            rate: iteration.rate,
-            batch: iteration.images as f32,
-            average_keep: active_average.map_or(1.0, |average| average.keep),
+            iteration: number as u32,
+            skip: (skip || !rates.rate.is_finite()).into(),
+            rolling_decay: recipe.rolling_momentum.powi(iteration.mini_batches as i32),
+            rate: rates.rate,
+            bias_rate: rates.extra_bias_rate,
+            momentum: rates.momentum,
+            batch: iteration.batch as f32,
+            average_keep: average.map_or(1.0, |average| average.keep(number, last)),
             ..Scalars::default()
         };
         let is_match = |kind| matches!(kind, ProgramKind::Update(from) if from <= iteration.number);
@@ -104,18 +131,7 @@ impl Session {
 
         let mut skipped = [0.0];
         self.backend.read(Store::Skipped, 0, &mut skipped)?;
-        let due = average.filter(|average| number >= average.start);
-        let averaging = if due.is_some() && !self.is_averaging {
-            self.copy_trainables(Store::Parameters, Store::Average, false)?;
-            self.is_averaging = true;
-            Some(Averaging::Started)
-        } else if due.is_some_and(|average| number == average.end) {
-            self.copy_trainables(Store::Average, Store::Parameters, false)?;
-            Some(Averaging::Applied)
-        } else {
-            None
-        };
-        Ok(Updated { skipped: skipped[0] != 0.0, averaging })
+        Ok(Updated { skipped: skipped[0] != 0.0, averaging: self.advance_average(number, last)? })
     }
 
     /// Returns and clears the iteration's loss sums, by mini-batch and then by head. The sums of
@@ -126,19 +142,5 @@ impl Session {
         let count = floats.len();
         self.write_pieces(Store::Losses, 0..count, |_, piece| piece.fill(0.0))?;
         Ok(&self.losses)
-    }
-
-    /// Whether the moving average of the weights has started.
-    pub fn is_averaging(&self) -> bool {
-        self.is_averaging
-    }
-
-    /// Marks the moving average as restored from a checkpoint, so that `update` does not reset it.
-    pub fn resume_averaging(&mut self) {
-        self.is_averaging = true;
-    }
-
-    fn mini_batches(&self) -> usize {
-        self.workload.training.as_ref().map_or(0, |training| training.mini_batches)
     }
 }

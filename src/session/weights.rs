@@ -167,7 +167,7 @@ impl Session {
         Ok(())
     }
 
-    fn write_tensor(
+    pub(super) fn write_tensor(
         &mut self,
         to: &mut dyn Write,
         store: Store,
@@ -187,7 +187,7 @@ impl Session {
         Ok(())
     }
 
-    fn load_tensor(
+    pub(super) fn load_tensor(
         &mut self,
         read: ReadAt<'_>,
         offset: usize,
@@ -244,31 +244,6 @@ impl Session {
             let piece = &mut self.staging.as_mut_slice()[..PIECE_FLOATS.min(range.end - start)];
             fill(start - range.start, piece);
             self.backend.write(store, start, piece)?;
-        }
-        Ok(())
-    }
-
-    /// Calls `work` with the moving average swapped in for the weights. Frozen layers and rolling
-    /// statistics have no average, and stay as they are.
-    pub fn with_average<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> Result<T> {
-        self.copy_trainables(Store::Average, Store::Parameters, true)?;
-        let outcome = work(self);
-        self.copy_trainables(Store::Average, Store::Parameters, true).map(|()| outcome)
-    }
-
-    /// Copies the trained tensors from one store to another, or with `swap` exchanges them.
-    pub(super) fn copy_trainables(&mut self, from: Store, to: Store, swap: bool) -> Result<()> {
-        let (new, old) = halves(self.staging.as_mut_slice());
-        for tensor in self.model.parameters.optimized() {
-            for piece in pieces(tensor, new.len()) {
-                let (offset, len) = (tensor.param.offset + piece.start, piece.len());
-                self.backend.read(from, offset, &mut new[..len])?;
-                if swap {
-                    self.backend.read(to, offset, &mut old[..len])?;
-                    self.backend.write(from, offset, &old[..len])?;
-                }
-                self.backend.write(to, offset, &new[..len])?;
-            }
         }
         Ok(())
     }

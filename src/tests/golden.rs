@@ -207,13 +207,13 @@ impl Case {
 
     fn check_step(&self, session: &mut Session, step: usize, want: &[f32]) -> Verdict {
         let (net, number) = (&self.model.net, want[0] as u64);
-        let rate = self.model.recipe.schedule.rate(number, 0);
-        let iteration = Iteration { number, seed: 0, rate, images: net.batch };
+        let iteration = Iteration::for_test(&self.model, number);
+        let rate = iteration.rates.rate;
         for index in 0..net.subdivisions {
             let (boxes, starts) = self.truths(step * net.subdivisions + index);
             let truths = Truths { boxes: &boxes, starts: &starts };
             let images = self.mini_batch(step * net.subdivisions + index);
-            let batch = MiniBatch { size: net.input.size(), images, truths, index };
+            let batch = MiniBatch { size: net.input.size(), images, truths, index, progress: 0.0 };
             session.train(&batch, &iteration).unwrap();
         }
         let skipped = session.update(&iteration, false).unwrap().skipped;

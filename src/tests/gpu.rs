@@ -7,6 +7,7 @@ use crate::backend::conformance::{self, SuiteOptions};
 use crate::geometry::{Rect, Truth};
 use crate::model::Model;
 use crate::ops::Truths;
+use crate::recipe::Rates;
 use crate::rng::{Purpose, Rng};
 use crate::session::{
     Blueprint, Device, InputFormat, Iteration, MiniBatch, Session, Store, Training, Workload,
@@ -89,14 +90,15 @@ impl Workbench {
     }
 
     fn iteration(&self, number: u64) -> Iteration {
-        Iteration { number, seed: 1, rate: 1e-6, images: self.model.net.batch }
+        let whole = Iteration::for_test(&self.model, number);
+        Iteration { rates: Rates { rate: 1e-6, ..whole.rates }, ..whole }
     }
 
     fn sum_gradients(&self, session: &mut Session, iteration: &Iteration) {
         let truths = Truths { boxes: &self.boxes, starts: &self.starts };
         let size = self.model.net.input.size();
         for index in 0..self.model.net.subdivisions {
-            let batch = MiniBatch { size, images: &self.pixels, truths, index };
+            let batch = MiniBatch { size, images: &self.pixels, truths, index, progress: 0.0 };
             session.train(&batch, iteration).unwrap();
         }
     }

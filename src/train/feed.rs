@@ -117,7 +117,7 @@ impl IterationSource<'_> {
 
 pub fn mini_batch(batch: &Batch) -> MiniBatch<'_> {
     let BatchRequest { size, index, .. } = batch.job;
-    MiniBatch { size, images: batch.images(), truths: batch.truths(), index }
+    MiniBatch { size, images: batch.images(), truths: batch.truths(), index, progress: 0.0 }
 }
 
 pub fn warn(problem: &LoaderWarning, observer: &mut dyn Observer) {

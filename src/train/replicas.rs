@@ -133,7 +133,7 @@ impl Replicas {
         self.sum_gradients()?;
         source.upload_ahead(&mut self.sessions)?;
         self.gather_losses()?;
-        let loss = printed_loss(self.sessions[0].model(), &self.losses, iteration.images);
+        let loss = printed_loss(self.sessions[0].model(), &self.losses, iteration.batch);
         // The heads zero any box gradient that is not finite, so the loss must be checked as well.
         let Updated { skipped, averaging } = self.update(iteration, !loss.is_finite())?;
         Ok(Some(Outcome { losses: &self.losses, loss, skipped, averaging }))

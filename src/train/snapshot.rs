@@ -40,7 +40,7 @@ impl Snapshot<'_> {
         let mut state = StateWriter::begin(out, record)?;
         state.add_array(Array::LossHistory, bytemuck::cast_slice(self.history.losses.points()))?;
         state.add_array(Array::MapHistory, bytemuck::cast_slice(self.history.maps.points()))?;
-        let optimiser = self.session.model().recipe.optimizer_state().iter().copied();
+        let optimiser = self.session.model().recipe.optimizer_state();
         for State { array, store, .. } in
             optimiser.chain(self.session.is_averaging().then_some(AVERAGE))
         {
@@ -74,7 +74,12 @@ pub fn restore_optimiser(
         observer.observe(Event::Warning(&warning));
     }
     // If max_batches was raised, averaging starts later, and the saved average may not apply yet.
-    let averages = session.model().recipe.average.is_some_and(|average| completed >= average.start);
+    let iterations = session.model().net.length.iterations().unwrap_or(0);
+    let averages = session
+        .model()
+        .recipe
+        .average
+        .is_some_and(|average| completed >= average.start(iterations));
     if averages && state.floats(Array::Average) > 0 && same_len(&AVERAGE) {
         arrays.push(AVERAGE);
         session.resume_averaging();

@@ -102,9 +102,8 @@ impl StartingPoint {
         let batch = state.as_ref().map_or(net.batch as u64, |state| state.record().batch.max(1));
         let completed = seen / batch;
         let count = format!("iteration {completed} ({seen} images at batch={batch})");
-        if completed >= net.max_batches {
-            let cause =
-                format!("these weights are at {count}, and max_batches is {}", net.max_batches);
+        if let Some(max_batches) = net.length.iterations().filter(|&last| completed >= last) {
+            let cause = format!("these weights are at {count}, and max_batches is {max_batches}");
             let remedy = "add -clear to train on them from iteration 0, or raise max_batches";
             let or =
                 if state.is_none() { ", or set the batch that they were trained with" } else { "" };

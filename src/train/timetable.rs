@@ -41,9 +41,10 @@ impl Timetable {
         let images = f64::from(options.map_epochs) * job.training_set.len() as f64;
         let period = SHORTEST_EVALUATION_PERIOD.max((images / net.batch as f64) as u64);
         let first = period.max(job.model.recipe.schedule.burn_in);
-        let default_period = if net.max_batches < 10_000 { 1000 } else { 10_000 };
+        let max_batches = net.length.iterations().unwrap_or(0);
+        let default_period = if max_batches < 10_000 { 1000 } else { 10_000 };
         Self {
-            max_batches: net.max_batches,
+            max_batches,
             size,
             batch: net.batch,
             subdivisions,

@@ -82,8 +82,10 @@ impl Trainer<'_> {
         }
         let (model, mini_batches) = (&self.job.model, self.timetable.subdivisions);
         let batch = mini_batch * mini_batches;
-        let rate = model.recipe.schedule.rate(number, self.seed);
-        let iteration = Iteration { number, seed: self.seed, rate, images: batch };
+        let (seed, last) = (self.seed, self.timetable.max_batches);
+        let rates = model.recipe.rates(&crate::recipe::Position::of_iteration(number, last), seed);
+        let (rate, images_seen) = (rates.rate, self.completed * batch as u64);
+        let iteration = Iteration { number, last, seed, rates, mini_batches, batch, images_seen };
 
         // Several ranks must stop together, so only a single process may stop mid-iteration.
         let mut source = self.feed.source(number, self.observer, self.world.ranks() == 1);

@@ -104,7 +104,10 @@ pub struct Scalars {
     /// The weight that the old rolling statistics keep in the update.
     pub rolling_decay: f32,
     pub rate: f32,
-    /// The number of images in the iteration.
+    /// What warm-up adds to the rate of biases.
+    pub bias_rate: f32,
+    pub momentum: f32,
+    /// The number of images in a whole iteration.
     pub batch: f32,
     /// The weight that the old moving average keeps in the update.
     pub average_keep: f32,

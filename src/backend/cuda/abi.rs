@@ -48,13 +48,20 @@ structs! {
     Trainable {
         offset: u64;
         length, first_block: u32;
-        rate, decay, max_update, max_value: f32;
+        rate, bias_rate, decay, max_update, max_value, muon_rate: f32;
         repeats, rolling: u32;
     }
     Optimizer {
-        table, parameters, gradients, momentum, variance, average, skipped: Address;
-        entries: u32;
-        b1, b2, epsilon: f32;
+        table, parameters, gradients, momentum, variance, average, skipped, squares, clipping: Address;
+        entries, rule: u32;
+        b1, b2, epsilon, max_norm: f32;
+    }
+    Factor { data: Address; line_step, depth_step: u32; }
+    MatrixProduct {
+        left, right: Factor;
+        result: Address;
+        rows, columns, depth, first_block: u32;
+        of_product, of_left, of_identity, unused: f32;
     }
 }
 

@@ -41,7 +41,8 @@ impl Charts {
     }
 
     pub fn open(options: &TrainOptions, model: &Model, base: &OsStr) -> Result<Self> {
-        let (max_batches, max_loss) = (model.net.max_batches, model.net.max_chart_loss);
+        let (max_batches, max_loss) =
+            (model.net.length.iterations().unwrap_or(0), model.net.max_chart_loss);
         let inherit = |earlier: &PathBuf| {
             let chart = Chart::inheriting(earlier, max_batches, max_loss);
             chart.map_err(|error| warn(&error.remedy("a new chart is begun"))).ok()

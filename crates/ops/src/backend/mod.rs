@@ -23,6 +23,8 @@ pub enum Store {
     Momentum,
     /// Adam's second moment.
     Variance,
+    /// The momentum that MuSGD orthogonalises.
+    MuonMomentum,
     /// The moving average of the parameters.
     Average,
     Outputs,
@@ -33,19 +35,20 @@ pub enum Store {
 }
 
 impl Store {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Parameters,
         Self::Gradients,
         Self::Momentum,
         Self::Variance,
+        Self::MuonMomentum,
         Self::Average,
         Self::Outputs,
         Self::Losses,
         Self::Skipped,
     ];
     /// The stores that only training has. They have the same layout as the parameters.
-    pub const OF_TRAINING: [Self; 4] =
-        [Self::Gradients, Self::Momentum, Self::Variance, Self::Average];
+    pub const OF_TRAINING: [Self; 5] =
+        [Self::Gradients, Self::Momentum, Self::Variance, Self::MuonMomentum, Self::Average];
 }
 
 /// Everything that a backend will be asked to hold.

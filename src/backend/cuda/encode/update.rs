@@ -1,41 +1,68 @@
 //! Builds the kernel launches of the optimiser's step, which `ops::Update` specifies.
 
-use super::{Encoder, Grid, Launch, abi};
+use super::{Address, Encoder, Grid, Launch, abi};
 use crate::backend::Store;
 use crate::backend::cuda::launch::BLOCK_FLOATS;
-use crate::ops::{Element, Optimizer, Param, Update};
+use crate::ops::{Adam, Element, Optimizer, Param, Trainable, Update, muon};
+
+/// Must match `kernels/muon.cuh`.
+const MATRIX_TILE: usize = 64;
 
 impl Encoder<'_> {
     pub(super) fn update(&mut self, update: &Update) {
         let (table, blocks) = self.trainables(update);
-        let address_of = |store| self.layout.float(store, 0);
-        let (variance, [b1, b2, epsilon]) = match update.optimizer {
-            Optimizer::Sgd { momentum } => (0, [momentum, 0.0, 0.0]),
-            Optimizer::Adam { b1, b2, epsilon } => (address_of(Store::Variance), [b1, b2, epsilon]),
-        };
-        let optimizer = abi::Optimizer {
-            parameters: address_of(Store::Parameters),
-            gradients: address_of(Store::Gradients),
-            momentum: address_of(Store::Momentum),
-            variance,
-            average: if update.average { address_of(Store::Average) } else { 0 },
-            skipped: address_of(Store::Skipped),
-            table: self.table(&table),
-            entries: table.len() as u32,
-            b1,
-            b2,
-            epsilon,
-        };
-        let scalars = self.layout.scalars;
+        let optimizer = self.optimizer(update, &table, blocks);
+        let (scalars, grid) = (self.layout.scalars, Grid::of_blocks(blocks));
         self.launch(Launch::new(c"begin_update", Grid::SINGLE).with(optimizer).with(scalars));
         if blocks > 0 {
-            let grid = Grid::of_blocks(blocks);
             self.launch(Launch::new(c"check_gradients", grid).with(optimizer));
-            self.launch(Launch::new(c"apply_gradients", grid).with(optimizer).with(scalars));
+            if update.max_norm.is_finite() {
+                let first_rolling = table.get(update.tensors.len());
+                let stepped = first_rolling.map_or(blocks as u32, |entry| entry.first_block);
+                let choose = Launch::new(c"choose_clipping", Grid::of_blocks(1));
+                self.launch(choose.with(optimizer).with(stepped));
+            }
+            let orthogonal = self.orthogonalize(update, optimizer, grid);
+            let apply = Launch::new(c"apply_gradients", grid);
+            self.launch(apply.with(optimizer).with(scalars).with(orthogonal));
         }
         if self.device.element == Element::F16 {
             let adjust = Launch::new(c"adjust_loss_scale", Grid::SINGLE);
             self.launch(adjust.with(self.layout.loss_scale).with(optimizer.skipped));
+        }
+    }
+
+    fn optimizer(
+        &mut self,
+        update: &Update,
+        table: &[abi::Trainable],
+        blocks: usize,
+    ) -> abi::Optimizer {
+        // The numbers are those of `Rule` in `kernels/update.cuh`.
+        let (rule, adam) = match update.optimizer {
+            Optimizer::Sgd => (0, None),
+            Optimizer::Adam(adam) => (1, Some(adam)),
+            Optimizer::AdamW(adam) => (2, Some(adam)),
+            Optimizer::Nesterov | Optimizer::MuSgd => (3, None),
+        };
+        let Adam { b1, b2, epsilon } = adam.unwrap_or(Adam { b1: 0.0, b2: 0.0, epsilon: 0.0 });
+        let address_of = |store| self.layout.float(store, 0);
+        abi::Optimizer {
+            parameters: address_of(Store::Parameters),
+            gradients: address_of(Store::Gradients),
+            momentum: address_of(Store::Momentum),
+            variance: adam.map_or(0, |_| address_of(Store::Variance)),
+            average: if update.average { address_of(Store::Average) } else { 0 },
+            skipped: address_of(Store::Skipped),
+            squares: self.workspace.take(blocks * size_of::<f64>()),
+            clipping: self.workspace.take(size_of::<f32>()),
+            table: self.table(table),
+            entries: table.len() as u32,
+            rule,
+            b1,
+            b2,
+            epsilon,
+            max_norm: update.max_norm,
         }
     }
 
@@ -51,9 +78,11 @@ impl Encoder<'_> {
         };
         let learned = update.tensors.iter().map(|tensor| abi::Trainable {
             rate: tensor.rate,
+            bias_rate: tensor.bias_rate,
             decay: tensor.decay,
             max_update: tensor.max_update,
             max_value: tensor.max_value,
+            muon_rate: if update.is_orthogonalized(tensor) { muon::RATE } else { 0.0 },
             repeats: tensor.repeats,
             ..table_entry(tensor.param)
         });
@@ -63,4 +92,80 @@ impl Encoder<'_> {
         );
         (table, blocks)
     }
+
+    /// Queues Muon's iterations. Returns the address of their result, or null without matrices.
+    fn orthogonalize(&mut self, update: &Update, optimizer: abi::Optimizer, grid: Grid) -> Address {
+        let Some(end) = update.matrices().map(|tensor| tensor.param.range().end).max() else {
+            return 0;
+        };
+        let [mut x, mut next] = [(); 2].map(|()| self.workspace.take(end * size_of::<f32>()));
+        let mut reserve_squares = |tensor: &Trainable| {
+            let side = tensor.matrix_shape().into_iter().min().unwrap_or(0);
+            [(); 2].map(|()| self.workspace.take(side * side * size_of::<f32>()))
+        };
+        let squares: Vec<_> = update.matrices().map(&mut reserve_squares).collect();
+
+        let momenta = self.layout.float(Store::MuonMomentum, 0);
+        let begin = Launch::new(c"begin_muon", grid).with(optimizer).with(self.layout.scalars);
+        self.launch(begin.with(momenta).with(x));
+        let normalize = Launch::new(c"normalize_matrices", grid).with(optimizer);
+        self.launch(normalize.with(x).with(muon::EPSILON));
+        for _ in 0..muon::ITERATIONS {
+            let products = |(tensor, &squares)| iteration_products(tensor, [x, next], squares);
+            let products: Vec<_> = update.matrices().zip(&squares).map(products).collect();
+            for stage in 0..3 {
+                self.multiply_matrices(products.iter().map(|all| all[stage]), optimizer.skipped);
+            }
+            (x, next) = (next, x);
+        }
+        x
+    }
+
+    fn multiply_matrices(
+        &mut self,
+        products: impl Iterator<Item = abi::MatrixProduct>,
+        skipped: Address,
+    ) {
+        let mut blocks = 0;
+        let place = |product: abi::MatrixProduct| {
+            let first_block = blocks as u32;
+            let tiles = |side: u32| (side as usize).div_ceil(MATRIX_TILE);
+            blocks += tiles(product.rows) * tiles(product.columns);
+            abi::MatrixProduct { first_block, ..product }
+        };
+        let table: Vec<_> = products.map(place).collect();
+        let launch = Launch::new(c"multiply_matrices", Grid::of_blocks(blocks));
+        let launch = launch.with(self.table(&table)).with(table.len() as u32);
+        self.launch(launch.with(skipped));
+    }
+}
+
+/// One Newton-Schulz iteration: the smaller Gram matrix, its polynomial, and the next X. `arrays`
+/// hold every X and every next X, laid out like the parameters.
+fn iteration_products(
+    tensor: &Trainable,
+    arrays: [Address; 2],
+    [gram, polynomial]: [Address; 2],
+) -> [abi::MatrixProduct; 3] {
+    let [rows, columns] = tensor.matrix_shape().map(|side| side as u32);
+    let (short, long) = (rows.min(columns), rows.max(columns));
+    let [x, next] = arrays.map(|array| array + (tensor.param.offset * size_of::<f32>()) as Address);
+    let rows_of_x = abi::Factor { data: x, line_step: columns, depth_step: 1 };
+    let columns_of_x = abi::Factor { data: x, line_step: 1, depth_step: columns };
+    let symmetric = |data| abi::Factor { data, line_step: short, depth_step: 1 };
+    let product = |[left, right]: [abi::Factor; 2], result, [rows, columns, depth]: [u32; 3]| {
+        let plain = abi::MatrixProduct { of_product: 1.0, ..abi::MatrixProduct::default() };
+        abi::MatrixProduct { left, right, result, rows, columns, depth, ..plain }
+    };
+    let (long_lines, last_factors) = match rows <= columns {
+        true => (rows_of_x, [symmetric(polynomial), columns_of_x]),
+        false => (columns_of_x, [rows_of_x, symmetric(polynomial)]),
+    };
+    let [of_identity, of_left, of_product] = muon::POLYNOMIAL;
+    let square = product([symmetric(gram); 2], polynomial, [short; 3]);
+    [
+        product([long_lines; 2], gram, [short, short, long]),
+        abi::MatrixProduct { of_product, of_left, of_identity, ..square },
+        product(last_factors, next, [rows, columns, short]),
+    ]
 }

@@ -8,6 +8,7 @@
 #include "dropout.cuh"
 #include "head.cuh"
 #include "layout.cuh"
+#include "muon.cuh"
 #include "normalize.cuh"
 #include "pool.cuh"
 #include "update.cuh"

@@ -164,7 +164,8 @@ struct Window {
 struct Scalars {
     uint64_t dropout_key;
     uint32_t iteration, first_image, first_loss, images_seen, skip;
-    float dropblock_ramp, rolling_weight, rolling_decay, rate, batch, average_keep, progress;
+    float dropblock_ramp, rolling_weight, rolling_decay;
+    float rate, bias_rate, momentum, batch, average_keep, progress;
 };
 
 // The factor on all gradients of activations that keeps them within the range of f16.

@@ -59,6 +59,8 @@ impl Builder {
             rate: rng.uniform(0.5, 1.0),
             batch: 2.0 + rng.below(3) as f32,
             average_keep: rng.uniform(0.3, 0.7),
+            bias_rate: 0.25,
+            momentum: 0.9,
             ..Scalars::default()
         };
         let data = CaseData { scalars, ..CaseData::default() };

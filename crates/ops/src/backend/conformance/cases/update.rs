@@ -2,7 +2,7 @@
 
 use super::{Builder, Layout, Suite};
 use crate::backend::Store;
-use crate::{Op, Optimizer, Param, Pass, Trainable, Update};
+use crate::{Adam, Op, Optimizer, Param, Pass, Trainable, Update};
 
 /// Why a step must be skipped.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -14,49 +14,88 @@ enum Fault {
     NanLoss,
 }
 
+#[derive(Clone, Copy, Debug)]
+struct Setting {
+    optimizer: Optimizer,
+    average: bool,
+    max_norm: f32,
+    fault: Fault,
+}
+
 pub(super) fn add(suite: &mut Suite) {
-    let sgd = Optimizer::Sgd { momentum: 0.9 };
-    let adam = Optimizer::Adam { b1: 0.8, b2: 0.95, epsilon: 1e-3 };
+    use Optimizer::{MuSgd, Nesterov, Sgd};
+    let moments = Adam { b1: 0.8, b2: 0.95, epsilon: 1e-3 };
+    let (adam, adamw) = (Optimizer::Adam(moments), Optimizer::AdamW(moments));
+    // The gradients' norm is about 70.
+    let [clipped, within_limit, unlimited] = [20.0, 1000.0, f32::INFINITY];
     // Each skipped step is followed by a normal one, to check that the skip flag is cleared.
     let settings = [
-        (sgd, false, Fault::None),
-        (sgd, true, Fault::NanWeight),
-        (adam, true, Fault::None),
-        (adam, false, Fault::InfiniteWeight),
-        (sgd, true, Fault::None),
-        (sgd, false, Fault::NanStatistic),
-        (adam, false, Fault::None),
-        (sgd, true, Fault::NanLoss),
-        (sgd, true, Fault::None),
+        (Sgd, false, unlimited, Fault::None),
+        (Sgd, true, unlimited, Fault::NanWeight),
+        (adam, true, unlimited, Fault::None),
+        (adamw, true, clipped, Fault::None),
+        (MuSgd, true, clipped, Fault::None),
+        (adam, false, unlimited, Fault::InfiniteWeight),
+        (Sgd, true, clipped, Fault::None),
+        (Sgd, false, unlimited, Fault::NanStatistic),
+        (adam, false, clipped, Fault::None),
+        (Sgd, true, unlimited, Fault::NanLoss),
+        (Nesterov, true, within_limit, Fault::None),
+        (MuSgd, true, clipped, Fault::NanWeight),
+        (MuSgd, false, unlimited, Fault::None),
+        (adamw, true, clipped, Fault::InfiniteWeight),
+        (Nesterov, false, clipped, Fault::None),
     ];
-    for (i, (optimizer, average, fault)) in settings.into_iter().enumerate() {
-        let name = format!("{optimizer:?}, average {average}, fault {fault:?}");
-        let build = move |b: &mut Builder| update(b, optimizer, average, fault);
-        let case = suite.add("Update", name, Layout::Packed, build);
-        (case.quick, case.rerun) = (i < 3, fault == Fault::None);
+    for (i, (optimizer, average, max_norm, fault)) in settings.into_iter().enumerate() {
+        let setting = Setting { optimizer, average, max_norm, fault };
+        let build = move |b: &mut Builder| update(b, setting);
+        let case = suite.add("Update", format!("{setting:?}"), Layout::Packed, build);
+        (case.quick, case.rerun) = (i < 5, fault == Fault::None);
     }
+    suite.add("Update", "matrices of several tiles", Layout::Packed, large_matrices);
 }
 
 fn add_parameter(b: &mut Builder, len: usize) -> Param {
     b.extend(Store::Momentum, len, |rng| rng.uniform(-1.0, 1.0));
     b.extend(Store::Variance, len, |rng| rng.uniform(0.1, 1.0));
+    b.extend(Store::MuonMomentum, len, |rng| rng.uniform(-1.0, 1.0));
     b.extend(Store::Average, len, |rng| rng.uniform(-1.0, 1.0));
     b.param(len, -1.0..1.0)
 }
 
-fn update(b: &mut Builder, optimizer: Optimizer, average: bool, fault: Fault) {
-    let (max_update, max_value) = (f32::INFINITY, f32::INFINITY);
-    let mut plain = |len| {
-        let param = add_parameter(b, len);
-        Trainable { param, rate: 1.0, decay: 0.05, max_update, max_value, repeats: 1 }
-    };
+/// Adds a matrix, or with 0 `matrix_rows` a vector.
+fn add_trainable(b: &mut Builder, len: usize, matrix_rows: usize) -> Trainable {
+    Trainable {
+        param: add_parameter(b, len),
+        rate: 1.0,
+        bias_rate: 0.0,
+        decay: 0.05,
+        max_update: f32::INFINITY,
+        max_value: f32::INFINITY,
+        repeats: 1,
+        matrix_rows,
+    }
+}
+
+fn large_matrices(b: &mut Builder) {
+    let shapes = [[70, 400], [150, 133]];
+    let tensors = shapes.map(|[rows, columns]| add_trainable(b, rows * columns, rows)).to_vec();
+    let (optimizer, rolling) = (Optimizer::MuSgd, Vec::new());
+    b.pass = Pass::Update;
+    b.push(Op::Update(Update { optimizer, tensors, max_norm: 10.0, rolling, average: false }));
+}
+
+fn update(b: &mut Builder, Setting { optimizer, average, max_norm, fault }: Setting) {
     let tensors = vec![
-        plain(5003),
-        Trainable { decay: 0.0, ..plain(17) },
-        Trainable { rate: 0.25, ..plain(1) },
-        Trainable { max_update: 0.5, decay: 0.0, ..plain(64) },
-        Trainable { max_value: 0.6, ..plain(255) },
-        Trainable { repeats: 3, ..plain(72) },
+        add_trainable(b, 5003, 0),
+        Trainable { decay: 0.0, bias_rate: 1.5, ..add_trainable(b, 17, 0) },
+        Trainable { rate: 0.25, ..add_trainable(b, 1, 1) },
+        Trainable { max_update: 0.5, decay: 0.0, ..add_trainable(b, 64, 0) },
+        Trainable { max_value: 0.6, ..add_trainable(b, 255, 51) },
+        Trainable { repeats: 3, ..add_trainable(b, 72, 8) },
+        Trainable { rate: 3.0, ..add_trainable(b, 17 * 531, 17) },
+        add_trainable(b, 9, 1),
+        add_trainable(b, 20 * 20, 20),
     ];
     // A frozen tensor, which the op lists neither as trainable nor as a rolling statistic.
     add_parameter(b, 24);
@@ -73,5 +112,5 @@ fn update(b: &mut Builder, optimizer: Optimizer, average: bool, fault: Fault) {
     b.data.stores[Store::Skipped as usize].push(f32::from(fault == Fault::None));
     b.compare("the flag of a skipped step".into(), Store::Skipped, 0..1, false);
     b.pass = Pass::Update;
-    b.push(Op::Update(Update { optimizer, tensors, rolling, average }));
+    b.push(Op::Update(Update { optimizer, tensors, max_norm, rolling, average }));
 }
