@@ -1,6 +1,8 @@
 //! Builds a [`Model`] from a Darknet cfg.
 
 mod augment;
+#[cfg(test)]
+mod block_tests;
 mod net;
 mod parse;
 mod sections;

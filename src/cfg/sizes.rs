@@ -3,14 +3,14 @@
 use crate::error::{Error, Result};
 use crate::format::limits;
 use crate::geometry::Size;
-use crate::model::{Model, Node};
-use crate::ops::Shape;
+use crate::model::{Model, Node, NodeKind, infer_shapes};
 
 /// Refuses a size that `random=` can draw and the network cannot take.
 pub fn check_random_size(model: &Model, size: Size) -> Result<()> {
+    let Err(error) = model.shapes(size) else { return Ok(()) };
     let (Size { width, height }, stride) = (size, total_stride(&model.nodes));
     let advice = format!("random= can draw {width} x {height}: set resize_step={stride} in [net]");
-    model.shapes(size).map(drop).map_err(|error| with_default_remedy(error, Some(advice)))
+    Err(with_default_remedy(error, Some(advice)))
 }
 
 pub fn with_default_remedy(error: Error, advice: Option<String>) -> Error {
@@ -34,12 +34,7 @@ pub fn nearest_sizes(nodes: &[Node]) -> Option<String> {
 
 /// The input pixels per cell of the coarsest feature map, measured with sides of `limits::SIDE`.
 fn total_stride(nodes: &[Node]) -> usize {
-    let mut shapes = vec![Shape::new(limits::SIDE, limits::SIDE, nodes[0].output.channels)];
-    for node in &nodes[1..] {
-        let inputs: Vec<_> = node.inputs.iter().map(|&input| shapes[input]).collect();
-        let Ok(shape) = node.kind.shape(&inputs) else { break };
-        shapes.push(shape);
-    }
+    let (shapes, _) = infer_shapes(nodes, Size::new(limits::SIDE, limits::SIDE), NodeKind::shape);
     let narrowest = shapes.iter().map(|shape| shape.width).filter(|&width| width > 1).min();
     narrowest.map_or(1, |width| ((limits::SIDE + width / 2) / width).max(1))
 }

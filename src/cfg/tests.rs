@@ -25,7 +25,7 @@ fn message(layers: &str) -> String {
 #[test]
 #[ignore = "needs the reference data"]
 fn reference_data_shipped_networks_are_upstreams() {
-    for name in shipped::NAMES {
+    for name in shipped::DARKNET_NAMES {
         let ours = Cfg::parse(name.as_ref(), shipped::cfg(name).unwrap().as_bytes()).unwrap();
         let ours = Model::from_cfg(&ours).unwrap();
         assert_eq!(ours.warnings, []);
@@ -209,7 +209,7 @@ fn no_comment_of_a_shipped_cfg_has_a_bracket() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("cfg");
     let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     let cfgs: Vec<_> = paths.filter(|path| path.extension() == Some("cfg".as_ref())).collect();
-    assert!(cfgs.len() >= shipped::NAMES.len());
+    assert!(cfgs.len() >= shipped::DARKNET_NAMES.len());
     for path in cfgs {
         let text = std::fs::read_to_string(&path).unwrap();
         let mut comments = text.lines().filter_map(|line| Some(line.split_once(['#', ';'])?.1));

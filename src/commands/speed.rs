@@ -17,7 +17,7 @@ pub fn count_operations(cfg: &Path) -> Result<()> {
         LayerKind::Convolutional(conv) => {
             2 * conv.convolution.filter.weights.len as u128 * conv.convolved.size().area() as u128
         }
-        LayerKind::Block(_) => layer.flops as u128,
+        LayerKind::Block(_) | LayerKind::Head(_) => layer.flops as u128,
         _ => 0,
     };
     let operations: u128 = model.layers.iter().map(of_layer).sum();

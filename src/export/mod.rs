@@ -19,6 +19,10 @@ pub fn onnx(model: &Model, parameters: &[f32], names: &[String]) -> Result<Vec<u
     let mut builder = Builder::default();
     let (mut values, mut boxes, mut scores) = (vec![Value::named("images")], vec![], vec![]);
     for node in &model.nodes[1..] {
+        if node.is_training_only {
+            values.push(Value::named(""));
+            continue;
+        }
         builder.enter_layer(node.layer);
         let inputs = node.inputs.iter().map(|&id| (values[id].clone(), model.nodes[id].output));
         let inputs: Vec<_> = inputs.collect();

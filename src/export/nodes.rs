@@ -3,7 +3,7 @@
 use crate::model::{Convolution, NodeKind, PoolKind, Shift, Upsample};
 use crate::onnx::proto::Attribute;
 use crate::onnx::{Builder, Value, int, ints};
-use crate::ops::{BatchNorm, Blend, Filter, Reorder, Shape, Window};
+use crate::ops::{Attention, BatchNorm, Blend, Filter, Reorder, Shape, Window};
 
 type Input = (Value, Shape);
 
@@ -19,6 +19,7 @@ pub fn emit(b: &mut Builder, kind: &NodeKind, inputs: &[Input], parameters: &[f3
             b.activate(&shifted, activation)
         }
         NodeKind::NormalizeChannels(kind) => b.normalize_channels(x, shape, kind),
+        NodeKind::Attention(options) => attention(b, options, x, shape),
         NodeKind::Pool(pool) => {
             let op = if pool.kind == PoolKind::Max { "MaxPool" } else { "AveragePool" };
             let (before, after) = (pool.padding / 2, pool.padding.div_ceil(2));
@@ -39,7 +40,9 @@ pub fn emit(b: &mut Builder, kind: &NodeKind, inputs: &[Input], parameters: &[f3
         }
         NodeKind::Upsample(options) => upsample(b, &options, x),
         NodeKind::Reorder(options) => reorder(b, options, x, shape),
-        NodeKind::Image | NodeKind::Dropout(_) | NodeKind::Head(_) => x.clone(),
+        NodeKind::Image | NodeKind::Dropout(_) | NodeKind::StopGradient | NodeKind::Head(_) => {
+            x.clone()
+        }
     }
 }
 
@@ -100,6 +103,19 @@ fn convolve(
         window_attributes(filter.window, [y.padding, x.padding, y.padding, x.padding]);
     attributes.extend([ints("dilations", &[y.dilation, x.dilation]), int("group", filter.groups)]);
     b.node("Conv", &[input, &weights, &biases], attributes)
+}
+
+fn attention(b: &mut Builder, attention: Attention, x: &Value, shape: Shape) -> Value {
+    let heads = attention.heads;
+    let by_head = b.reshape(x, &[heads, shape.channels / heads, shape.size().area()]);
+    let [queries, keys, values] = attention.operands(0).map(|range| b.slice(&by_head, 2, range));
+    let queries = b.apply_scalar("Mul", &queries, attention.scale() as f32);
+    let [queries, values] = [queries, values].map(|columns| b.transpose(&columns, &[1, 3, 2]));
+    let logits = b.apply("MatMul", &[&queries, &keys]);
+    let weights = b.node("Softmax", &[&logits], [int("axis", 3)]);
+    let rows = b.apply("MatMul", &[&weights, &values]);
+    let columns = b.transpose(&rows, &[1, 3, 2]);
+    b.reshape(&columns, &[attention.output_channels(), shape.height, shape.width])
 }
 
 fn sum(b: &mut Builder, blend: Option<Blend>, inputs: &[Input], parameters: &[f32]) -> Value {

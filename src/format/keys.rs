@@ -82,11 +82,16 @@ impl Section {
 
     /// Reads one of `choice`'s words. Case matters, since Darknet does not recognise `Leaky`.
     pub fn word<T: Copy>(&self, key: &str, choice: &Choice<T>) -> Result<T> {
-        let Some(word) = self.get::<String>(key)? else { return Ok(choice.default) };
+        self.chosen(key, self.get::<String>(key)?.as_deref(), choice)
+    }
+
+    /// Like [`Self::word`], for a `word` that has been read from `key` already.
+    pub fn chosen<T: Copy>(&self, key: &str, word: Option<&str>, choice: &Choice<T>) -> Result<T> {
+        let Some(word) = word else { return Ok(choice.default) };
         let found = choice.words.iter().find(|&&(name, _)| name == word);
         found.map(|&(_, value)| value).ok_or_else(|| {
-            let error = self.error(key, format!("unknown {key} {}", quote(&word)));
-            error.remedy(choice.remedy(key, &word))
+            let error = self.error(key, format!("unknown {key} {}", quote(word)));
+            error.remedy(choice.remedy(key, word))
         })
     }
 

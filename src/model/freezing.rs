@@ -20,13 +20,15 @@ impl Model {
         let last = |marked: &dyn Fn(&Control) -> bool| {
             self.layers.iter().rposition(|layer| marked(&layer.control))
         };
-        let first_unfrozen = last(&|control| control.stop_backward == 1).unwrap_or(0);
+        let after_freeze = last(&|control| control.is_frozen).map_or(0, |index| index + 1);
+        let first_unfrozen =
+            last(&|control| control.stop_backward == 1).unwrap_or(0).max(after_freeze);
         let last_stop =
             last(&|control| control.stop_backward == 1 || control.stop_backward >= iteration);
         let last_bn_only = last(&|control| control.train_only_bn);
         let mode = |index: usize, control: &Control| TrainingMode {
             batch_statistics: index >= first_unfrozen,
-            backward: Some(index) > last_stop && !control.only_forward,
+            backward: Some(index) > last_stop && !control.is_frozen && !control.only_forward,
             update: index >= first_unfrozen
                 && Some(index) > last_bn_only
                 && iteration >= control.first_update,

@@ -2,7 +2,7 @@
 
 use super::{Convolution, DetectorOptions, Factors, NodeId, Pool, Upsample};
 use crate::objective::Objective;
-use crate::ops::{Activation, Blend, ChannelNorm, Reorder, Shape};
+use crate::ops::{Activation, Axis, Blend, ChannelNorm, Reorder, Shape};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -35,29 +35,34 @@ impl Layer {
 #[derive(Clone, Debug)]
 pub enum LayerKind {
     Convolutional(ConvolutionalLayer),
-    Pool {
-        pool: Pool,
-        over_channels: bool,
-    },
+    Pool { pool: Pool, over_channels: bool },
     GlobalPool,
-    Route {
-        groups: usize,
-        group_id: usize,
-    },
+    Route { groups: usize, group_id: usize },
     Shortcut(ShortcutLayer),
     Upsample(Upsample),
-    Product {
-        factors: Factors,
-        activation: Activation,
-    },
-    Dropout {
-        probability: f32,
-    },
+    Product { factors: Factors, activation: Activation },
+    Dropout { probability: f32 },
     Reorg(Reorder),
     BatchNorm,
     Head(HeadLayer),
-    /// A layer type that Darknet does not have. Holds the section's name.
-    Block(String),
+    Block(BlockLayer),
+}
+
+/// A layer type that Darknet does not have.
+#[derive(Clone, Debug)]
+pub struct BlockLayer {
+    /// The name of its section.
+    pub name: String,
+    /// The window of a block that is one convolution.
+    pub window: Option<Axis>,
+    /// How many units the block repeats, and their name.
+    pub units: Option<(usize, &'static str)>,
+}
+
+impl BlockLayer {
+    pub fn new(name: &str) -> Self {
+        Self { name: name.to_owned(), window: None, units: None }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -94,6 +99,8 @@ pub struct HeadLayer {
 /// The cfg keys that control how a layer is trained, and how its weights are loaded.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Control {
+    /// Whether the layer is among the first `freeze` of `[net]`.
+    pub is_frozen: bool,
     /// 1 freezes all earlier layers. N > 1 stops gradients here for the first N iterations.
     pub stop_backward: u64,
     pub only_forward: bool,

@@ -9,6 +9,7 @@ mod lower;
 mod node;
 mod options;
 mod parameters;
+mod start;
 
 pub use augment::{Affine, Augment};
 pub use builder::{Builder, ConvOptions};
@@ -17,6 +18,7 @@ pub use lower::{InputFormat, Lowered, Output, Task, Variant};
 pub use node::*;
 pub use options::*;
 pub use parameters::{ParameterLayout, Role, Tensor};
+pub use start::{Initializer, Start};
 
 use crate::error::{Error, Result, Warning};
 use crate::format::training_keys::TrainingProblems;
@@ -44,10 +46,18 @@ pub struct Model {
 }
 
 impl Model {
-    /// Each detection head, with its layer's index.
+    /// Each head that detects, with its layer's index.
     pub fn heads(&self) -> impl Iterator<Item = (usize, &Arc<dyn Objective>)> {
         let layers = self.layers.iter().enumerate();
         layers.filter_map(|(index, layer)| Some((index, &layer.head()?.objective)))
+    }
+
+    /// Each head that has a loss, with its layer's index. One layer may have two.
+    pub fn trained_heads(&self) -> impl Iterator<Item = (usize, &Arc<dyn Objective>)> {
+        self.nodes.iter().filter_map(|node| match &node.kind {
+            NodeKind::Head(objective) => Some((node.layer, objective)),
+            _ => None,
+        })
     }
 
     /// The sizes of the feature maps that the head at `layer` reads, at the cfg's input size.
@@ -70,7 +80,7 @@ impl Model {
     pub fn detector(&self) -> Result<&DetectorOptions> {
         let last = self.layers.iter().rev().find_map(Layer::head);
         last.map(|head| &head.options).ok_or_else(|| {
-            Error::new("the network has no [yolo], [Gaussian_yolo] or [region] section")
+            Error::new("the network has no detection head, such as [yolo] or [detect]")
                 .in_file(&self.path)
                 .remedy("use the cfg of a detector")
         })
@@ -78,7 +88,7 @@ impl Model {
 
     /// The output shape of every node, for an input of `size`.
     pub fn shapes(&self, size: Size) -> Result<Vec<Shape>> {
-        let (shapes, error) = infer_shapes(&self.nodes, size);
+        let (shapes, error) = infer_shapes(&self.nodes, size, NodeKind::checked_shape);
         let line = || self.layers[self.nodes[shapes.len()].layer].line;
         error.map_or(Ok(()), |error| Err(error.at(&self.path, line())))?;
         Ok(shapes)

@@ -5,7 +5,8 @@ use crate::format::limits;
 use crate::geometry::Size;
 use crate::objective::Objective;
 use crate::ops::{
-    Activation, Axis, BatchNorm, Blend, ChannelNorm, Filter, Param, Reorder, Shape, Window,
+    Activation, Attention, Axis, BatchNorm, Blend, ChannelNorm, Filter, Param, Reorder, Shape,
+    Window,
 };
 use std::sync::Arc;
 
@@ -19,6 +20,8 @@ pub struct Node {
     /// The output's shape at the cfg's width and height.
     pub output: Shape,
     pub layer: usize,
+    /// Whether detection leaves the node out, as it does a second head that only training uses.
+    pub is_training_only: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -30,6 +33,7 @@ pub enum NodeKind {
         activation: Activation,
     },
     NormalizeChannels(ChannelNorm),
+    Attention(Attention),
     Pool(Pool),
     /// The mean of each channel.
     GlobalPool,
@@ -52,6 +56,8 @@ pub enum NodeKind {
     Upsample(Upsample),
     Dropout(Dropout),
     Reorder(Reorder),
+    /// The input, as a constant: whatever reads this node sends no gradient to it.
+    StopGradient,
     /// A detection head, with one input per pyramid level. It outputs its first input unchanged.
     Head(Arc<dyn Objective>),
 }
@@ -118,12 +124,16 @@ pub enum DropBlock {
     Fraction(f32),
 }
 
-/// Infers the nodes' shapes for an image of `size`. Stops at the first error, and returns it too.
-pub fn infer_shapes(nodes: &[Node], size: Size) -> (Vec<Shape>, Option<Error>) {
+/// Applies `infer` to each node, for an image of `size`. Stops at the first error, and returns it too.
+pub fn infer_shapes(
+    nodes: &[Node],
+    size: Size,
+    infer: fn(&NodeKind, &[Shape]) -> Result<Shape>,
+) -> (Vec<Shape>, Option<Error>) {
     let mut shapes = vec![Shape::new(size.width, size.height, nodes[0].output.channels)];
     for node in &nodes[1..] {
         let inputs: Vec<_> = node.inputs.iter().map(|&input| shapes[input]).collect();
-        match node.kind.checked_shape(&inputs) {
+        match infer(&node.kind, &inputs) {
             Ok(shape) => shapes.push(shape),
             Err(error) => return (shapes, Some(error)),
         }
@@ -160,7 +170,9 @@ impl NodeKind {
             | Self::Activate { .. }
             | Self::NormalizeChannels(_)
             | Self::Dropout(_)
+            | Self::StopGradient
             | Self::Head(_) => input,
+            Self::Attention(attention) => Shape { channels: attention.output_channels(), ..input },
             Self::Convolution(Convolution { filters, filter: Filter { window, .. }, .. }) => {
                 let [x, y] = [window.x, window.y];
                 Shape::new(slide(x, width, 2 * x.padding), slide(y, height, 2 * y.padding), filters)

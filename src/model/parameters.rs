@@ -1,5 +1,6 @@
 //! All parameters are stored in one flat array. This is the offset and role of each tensor in it.
 
+use super::Start;
 use crate::error::{Error, Result};
 use crate::format::limits;
 use crate::ops::Param;
@@ -18,13 +19,16 @@ pub struct ParameterLayout {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tensor {
-    /// A name that is unique within the model, such as `12.conv.bn.bias`.
+    /// A name that is unique within the model, such as `12.cv1.bn.bias`.
     pub name: String,
     /// `[filters, input channels per filter, kernel area]`. A vector is `[length, 1, 1]`.
     pub shape: [usize; 3],
     pub param: Param,
     pub role: Role,
     pub layer: usize,
+    pub start: Start,
+    /// Whether the tensor serves only the class scores of an anchor-free head.
+    pub is_class_branch: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -118,7 +122,16 @@ impl ParameterLayout {
         };
         let param = Param { offset, len };
         self.floats += len.next_multiple_of(Param::ALIGNMENT);
-        self.tensors.push(Tensor { name, shape, param, role, layer });
+        let start = Start::constant(f32::from(matches!(role, Role::Scales | Role::Blend)));
+        self.tensors.push(Tensor {
+            name,
+            shape,
+            param,
+            role,
+            layer,
+            start,
+            is_class_branch: false,
+        });
         Ok(param)
     }
 

@@ -3,9 +3,10 @@
 use crate::geometry::Overlap;
 use crate::image;
 use crate::model::{
-    ConvolutionalLayer, DetectorOptions, HeadLayer, Layer, LayerKind, Model, NmsKind, Pool,
-    PoolKind, ShortcutLayer,
+    BlockLayer, ConvolutionalLayer, DetectorOptions, HeadLayer, Layer, LayerKind, Model, NmsKind,
+    Pool, PoolKind, ShortcutLayer,
 };
+use crate::objective::Objective;
 use crate::objective::region::Region;
 use crate::objective::yolo::{Yolo, YoloPoint};
 use crate::ops::{Axis, BlendNorm, Shape, Window};
@@ -141,10 +142,32 @@ fn layer_row(model: &Model, layer: &Layer) -> String {
         LayerKind::Head(HeadLayer { objective, .. }) => match objective.downcast() {
             Some(yolo) => yolo_row(yolo),
             None if objective.downcast::<Region>().is_some() => "detection\n".to_owned(),
-            None => format!("{}\n", objective.name()),
+            None => detect_row(model, layer, &**objective),
         },
-        LayerKind::Block(name) => format!("{name:29}{from} -> {to} {flops:5.3} BF\n"),
+        LayerKind::Block(block) => {
+            format!("{}{from} -> {to} {flops:5.3} BF\n", format_block(block, layer.output.channels))
+        }
     }
+}
+
+fn format_block(block: &BlockLayer, filters: usize) -> String {
+    let BlockLayer { name, window, units } = block;
+    let detail = match (window, units) {
+        (Some(Axis { size, stride, .. }), _) => format!(" {size:2} x{size:2}/{stride:2}"),
+        (_, Some((repeats, unit))) => format!("{repeats:2} {unit}"),
+        _ => String::new(),
+    };
+    format!("{name:10}{filters:5} {detail:13}")
+}
+
+/// The row of a head that holds its own convolutions.
+fn detect_row(model: &Model, layer: &Layer, objective: &dyn Objective) -> String {
+    let sources: Vec<String> = layer.sources.iter().map(usize::to_string).collect();
+    let grids = layer.sources.iter().map(|&source| model.layers[source].output);
+    let grids: Vec<String> = grids.map(|grid| format!("{}x{}", grid.width, grid.height)).collect();
+    let name = format!("detect {}", sources.join(" "));
+    let output = format!("{} -> {} classes", grids.join(" "), objective.classes());
+    format!("{name:29}{output:>36} {:5.3} BF\n", giga_flops(layer))
 }
 
 fn format_convolution(layer: &ConvolutionalLayer) -> String {

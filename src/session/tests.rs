@@ -94,8 +94,8 @@ fn a_file_of_another_length_is_explained() {
 #[test]
 fn plans_are_tight_and_recomputation_keeps_one_tensor_a_layer() {
     let mut backend = Device::Cpu { threads: 2 }.open().unwrap();
-    for name in shipped::NAMES {
-        let model = model(shipped::cfg(name).unwrap());
+    for name in shipped::DARKNET_NAMES {
+        let model = model(&shipped::cfg(name).unwrap());
         let train = |recompute| Task::Train { iteration: 1, recompute };
         let [both, one, _] =
             [train(false), train(true), Task::Infer { keep_outputs: false }].map(|task| {
@@ -188,7 +188,7 @@ fn the_moving_average_predicts_like_any_weights_and_leaves_the_weights_as_they_w
 
 #[test]
 fn every_tensor_has_a_name_of_its_own() {
-    let model = model(shipped::cfg("yolov4").unwrap());
+    let model = model(&shipped::cfg("yolov4").unwrap());
     let tensors = &model.parameters.tensors;
     let names: std::collections::HashSet<_> = tensors.iter().map(|tensor| &tensor.name).collect();
     assert_eq!(names.len(), tensors.len());

@@ -6,7 +6,7 @@ use crate::backend::Store;
 use crate::error::{Result, Warning};
 use crate::format::weights::{WeightsFile, write_header};
 use crate::model::{Model, Role, Tensor};
-use crate::{os, rng};
+use crate::os;
 use std::io::{self, Write};
 use std::ops::Range;
 use std::path::Path;
@@ -73,30 +73,13 @@ fn halves(staging: &mut [f32]) -> (&mut [f32], &mut [f32]) {
 }
 
 impl Session {
-    /// Gives the parameters Darknet's initial values.
+    /// Gives the parameters their starting values.
     pub fn initialize(&mut self, seed: u64) -> Result<()> {
         let model = Arc::clone(&self.model);
         for tensor in model.parameters.tensors.iter().filter(|tensor| tensor.role.is_stored()) {
-            // The random key depends on the layer and, after its first filter tensor, on `nth`.
-            let earlier =
-                model.parameters.tensors.iter().take_while(|other| other.name != tensor.name);
-            let nth = earlier
-                .filter(|other| (other.layer, &other.role) == (tensor.layer, &Role::Filters))
-                .count();
-            let ids = [tensor.layer as u64, nth as u64];
-            let key = rng::key(seed, rng::Purpose::Weights, &ids[..if nth == 0 { 1 } else { 2 }]);
-            let limit = (2.0 / row_floats(tensor) as f32).sqrt();
-            self.write_pieces(
-                Store::Parameters,
-                tensor.param.range(),
-                |start, piece| match tensor.role {
-                    Role::Filters => (start as u64..).zip(piece).for_each(|(n, weight)| {
-                        *weight = limit * (2.0 * rng::unit(key, n) - 1.0);
-                    }),
-                    Role::Scales | Role::Blend => piece.fill(1.0),
-                    _ => piece.fill(0.0),
-                },
-            )?;
+            self.write_pieces(Store::Parameters, tensor.param.range(), |first, piece| {
+                tensor.start.fill(seed, tensor.layer, first, piece);
+            })?;
         }
         Ok(())
     }

@@ -7,6 +7,7 @@ use crate::geometry::{Rect, Truth};
 use crate::model::{InputFormat, Model, Role, Task, Variant};
 use crate::ops::{Constraints, Inputs, Op, Pass, Scalars, Step, Truths};
 use crate::rng::{Purpose, Rng};
+use std::ops::Range;
 
 const PACKED: Constraints =
     Constraints { channel_multiple: 8, packed_convolutions: true, ..Constraints::NONE };
@@ -42,11 +43,33 @@ fn random_section(rng: &mut Rng, layers: usize) -> String {
     }
 }
 
-fn random_network(rng: &mut Rng) -> (String, Model) {
+fn random_block(rng: &mut Rng, layers: usize) -> String {
+    let (repeats, residual) = (1 + rng.below(2), rng.below(4).min(1));
+    let chain = format!("filters=4 repeats={repeats} residual={residual}");
+    match rng.below(12) {
+        0 => format!("[c3] {chain}"),
+        1 => format!("[c2f] {chain}"),
+        2 => format!("[c3k2] {chain} unit=c3 hidden=4"),
+        3 => format!("[c3k2] {chain} unit=attention hidden=4 heads={repeats}"),
+        4 => format!("[c2psa] filters=8 heads={}", 1 + residual),
+        5 => format!("[bottleneck] {chain}"),
+        // A pool of one cell is smooth.
+        6 => format!("[sppf] filters=4 size=1 residual={residual}"),
+        _ => random_section(rng, layers),
+    }
+}
+
+/// The seeds of networks of Darknet's layers, and after those the seeds of networks with blocks.
+const SEEDS: Range<u64> = 0..190;
+const FIRST_WITH_BLOCKS: u64 = 150;
+
+fn random_network(seed: u64, rng: &mut Rng) -> (String, Model) {
+    let (section, length): (fn(&mut Rng, usize) -> String, _) =
+        if seed < FIRST_WITH_BLOCKS { (random_section, 12) } else { (random_block, 5) };
     let mut text = "[net] width=4 height=4 channels=2 [conv] filters=4 activation=mish".to_owned();
     let mut layers = 1;
-    while layers < 12 {
-        let longer = format!("{text} {}", random_section(rng, layers));
+    while layers < length {
+        let longer = format!("{text} {}", section(rng, layers));
         let small = |model: &Model| {
             model
                 .layers
@@ -176,9 +199,9 @@ const TRAIN: Task = Task::Train { iteration: 1, recompute: false };
 
 #[test]
 fn gradients_match_finite_differences() {
-    for seed in 0..150 {
+    for seed in SEEDS {
         let rng = &mut Rng::new(seed, Purpose::TestData, &[]);
-        let (text, model) = random_network(rng);
+        let (text, model) = random_network(seed, rng);
         let parameters = random_parameters(&model, rng);
         let Outcome { outputs, gradients } = run(&model, &parameters, TRAIN, Constraints::NONE);
         let delta = &outputs[outputs.len() / 2..];
@@ -201,9 +224,9 @@ fn gradients_match_finite_differences() {
 
 #[test]
 fn neither_constraints_nor_fusion_nor_recomputation_change_results() {
-    for seed in 0..150 {
+    for seed in SEEDS {
         let rng = &mut Rng::new(seed, Purpose::TestData, &[]);
-        let (text, model) = random_network(rng);
+        let (text, model) = random_network(seed, rng);
         let parameters = random_parameters(&model, rng);
         let run = |task, constraints| run(&model, &parameters, task, constraints);
         let unfused = run(Task::Infer { keep_outputs: true }, Constraints::NONE).outputs;
@@ -223,8 +246,8 @@ fn neither_constraints_nor_fusion_nor_recomputation_change_results() {
 
 #[test]
 fn convolutions_get_packed_operands_when_they_ask() {
-    for seed in 0..150 {
-        let (text, model) = random_network(&mut Rng::new(seed, Purpose::TestData, &[]));
+    for seed in SEEDS {
+        let (text, model) = random_network(seed, &mut Rng::new(seed, Purpose::TestData, &[]));
         for task in [TRAIN, Task::Infer { keep_outputs: false }] {
             let variant = Variant {
                 size: model.net.input.size(),

@@ -1,5 +1,6 @@
 //! Tests that span the modules.
 
+mod block_lowering;
 mod cpu;
 pub mod golden;
 mod gpu;

@@ -187,8 +187,8 @@ impl Replicas {
 
 /// The loss per image as Darknet prints it: the mean over the heads.
 fn printed_loss(model: &Model, losses: &[LossSums], images: usize) -> f32 {
-    let heads = model.heads().count();
-    let of_mini_batches = losses.chunks(heads).flat_map(|sums| model.heads().zip(sums));
+    let heads = model.trained_heads().count();
+    let of_mini_batches = losses.chunks(heads).flat_map(|sums| model.trained_heads().zip(sums));
     of_mini_batches.map(|((_, head), sums)| head.printed_loss(sums)).sum::<f32>()
         / (heads * images) as f32
 }

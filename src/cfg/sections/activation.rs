@@ -45,6 +45,15 @@ pub fn nonlinearity(section: &Section, default: Activation) -> Result<Nonlineari
     section.word("activation", &Choice { words: &NONLINEARITIES, default, fallback: Some("relu") })
 }
 
+/// Reads the activation of a block's convolutions, which must be element-wise.
+pub fn of_block(section: &Section, key: &str, default: Activation) -> Result<Activation> {
+    let words = NONLINEARITIES.iter().filter_map(|&(name, nonlinearity)| match nonlinearity {
+        Nonlinearity::Pointwise(activation) => Some((name, activation)),
+        Nonlinearity::AcrossChannels(_) => None,
+    });
+    section.word(key, &Choice { words: &words.collect::<Vec<_>>(), default, fallback: None })
+}
+
 /// Reads the activation of a layer other than a convolution, which must be element-wise.
 pub fn pointwise(section: &Section) -> Result<Activation> {
     match nonlinearity(section, Activation::Linear)? {

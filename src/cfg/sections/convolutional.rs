@@ -4,8 +4,8 @@ use super::{BATCH_NORM_EPSILON, Context, MAX_WINDOW, activation, blur};
 use crate::error::Result;
 use crate::format::limits;
 use crate::model::{
-    ConvOptions, Convolution, ConvolutionalLayer, LayerKind, NodeId, NodeKind, Nonlinearity, Role,
-    Shift,
+    ConvOptions, Convolution, ConvolutionalLayer, Initializer, LayerKind, NodeId, NodeKind,
+    Nonlinearity, Role, Shift,
 };
 use crate::ops::{Activation, Axis, Filter, Window};
 
@@ -32,12 +32,7 @@ pub fn add(context: &mut Context<'_>) -> Result<NodeId> {
     let filters = section.count("filters", 1, 1..=limits::CHANNELS)?;
     // Darknet treats groups=0 as groups=1.
     let groups = section.count("groups", 1, 0..=limits::CHANNELS)?.max(1);
-    let channels = context.input().channels;
-    if !channels.is_multiple_of(groups) || !filters.is_multiple_of(groups) {
-        let cause =
-            format!("groups={groups} must divide {channels} channels and {filters} filters");
-        return Err(section.error("groups", cause).remedy("change groups or filters"));
-    }
+    check_groups(context, groups, filters)?;
     let mut window = window(context)?;
     let blur = blur::parse(context, &mut window)?;
     context.control.flipped = section.flag("flipped", false)?;
@@ -48,8 +43,9 @@ pub fn add(context: &mut Context<'_>) -> Result<NodeId> {
         Nonlinearity::Pointwise(activation) => activation,
         Nonlinearity::AcrossChannels(_) => Activation::Linear,
     };
-    let batch_norm = normalized.then_some(BATCH_NORM_EPSILON);
-    let options = ConvOptions { filters, window, groups, batch_norm, activation };
+    let (batch_norm, initializer) =
+        (normalized.then_some(BATCH_NORM_EPSILON), Initializer::Darknet);
+    let options = ConvOptions { filters, window, groups, batch_norm, activation, initializer };
 
     let (mut node, xnor) = (context.inputs()?[0], section.flag("xnor", false)?);
     if xnor {
@@ -59,7 +55,7 @@ pub fn add(context: &mut Context<'_>) -> Result<NodeId> {
     let shares = context.references("share_index")?.first().copied();
     node = match shares {
         Some(owner) => add_shared(context, owner, node, options)?,
-        None => context.builder.conv("conv", node, options)?,
+        None => context.builder.conv("", node, options)?,
     };
     let NodeKind::Convolution(mut convolution) = context.builder.nodes[node].kind else {
         unreachable!("a convolution was just added")
@@ -81,6 +77,15 @@ pub fn add(context: &mut Context<'_>) -> Result<NodeId> {
         node = context.builder.add(NodeKind::NormalizeChannels(kind), &[node])?;
     }
     blur::add(context, blur, node)
+}
+
+pub fn check_groups(context: &Context<'_>, groups: usize, filters: usize) -> Result<()> {
+    let channels = context.input().channels;
+    if channels.is_multiple_of(groups) && filters.is_multiple_of(groups) {
+        return Ok(());
+    }
+    let cause = format!("groups={groups} must divide {channels} channels and {filters} filters");
+    Err(context.section.error("groups", cause).remedy("change groups or filters"))
 }
 
 fn window(context: &Context<'_>) -> Result<Window> {
@@ -108,7 +113,7 @@ fn add_shared(
     input: NodeId,
     options: ConvOptions,
 ) -> Result<NodeId> {
-    let ConvOptions { filters, window, groups, batch_norm, activation } = options;
+    let ConvOptions { filters, window, groups, batch_norm, activation, .. } = options;
     let len = filters * (context.input().channels / groups) * window.x.size * window.y.size;
     let layer = &context.model.layers[owner];
     match layer.kind {

@@ -5,7 +5,8 @@ use crate::error::Result;
 use crate::format::keys::Choice;
 use crate::format::limits;
 use crate::model::{DetectorOptions, HeadLayer, LayerKind, NmsKind, NodeId, NodeKind};
-use crate::objective::{HeadSection, Kind};
+use crate::objective::{HeadSection, Kind, Objective};
+use std::sync::Arc;
 
 const NMS_KINDS: Choice<NmsKind> = Choice {
     words: &[
@@ -18,26 +19,30 @@ const NMS_KINDS: Choice<NmsKind> = Choice {
     fallback: None,
 };
 
+/// Adds one of Darknet's heads, which read the predictions of the layer before them.
 pub fn add(context: &mut Context<'_>, kind: &Kind) -> Result<NodeId> {
-    let (section, classes) = (context.section, classes(context)?);
-    let objective = (kind.parse)(&mut HeadSection {
-        section,
+    let classes = classes(context)?;
+    let objective = (kind.parse)(&mut section(context, classes))?;
+    let errors = head_input::errors(context, &*objective);
+    context.errors.extend(errors);
+    describe(context, objective.clone())?;
+    context.builder.add(NodeKind::Head(objective), &context.inputs()?)
+}
+
+pub fn section<'a>(context: &'a mut Context<'_>, classes: usize) -> HeadSection<'a> {
+    HeadSection {
+        section: context.section,
         cfg: &context.model.path,
         classes,
         errors: context.errors,
         warnings: &mut context.model.warnings,
         problems: &mut context.model.training,
-    })?;
-    let levels = objective.channels().len();
-    if levels > 1 {
-        context.sources = context.required_references("from")?;
-        if context.sources.len() != levels {
-            let cause = format!("[{}] reads {levels} layers", section.name);
-            return Err(section.error("from", cause).remedy("name one for each level"));
-        }
     }
-    let errors = head_input::errors(context, &*objective);
-    context.errors.extend(errors);
+}
+
+/// Makes the layer a head that detects with `objective`, and reads the detector's options.
+pub fn describe(context: &mut Context<'_>, objective: Arc<dyn Objective>) -> Result<()> {
+    let (section, classes) = (context.section, objective.classes());
     // Darknet reads no nms_kind in [region].
     let nms = if section.name == "region" {
         NmsKind::Default
@@ -75,11 +80,11 @@ pub fn add(context: &mut Context<'_>, kind: &Kind) -> Result<NodeId> {
             .map(|_| section.count("max_detections", 300, 1..=limits::DETECTIONS))
             .transpose()?,
     };
-    let node = NodeKind::Head(objective.clone());
-    context.add_single_node(node, LayerKind::Head(HeadLayer { objective, options }))
+    context.kind = LayerKind::Head(HeadLayer { objective, options });
+    Ok(())
 }
 
-fn classes(context: &mut Context<'_>) -> Result<usize> {
+pub fn classes(context: &mut Context<'_>) -> Result<usize> {
     let classes = context.section.count("classes", 20, 1..=limits::CLASSES)?;
     if let Some((layer, first)) = context.model.heads().next()
         && first.classes() != classes

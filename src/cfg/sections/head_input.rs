@@ -2,26 +2,18 @@
 
 use super::{Context, activation};
 use crate::error::Error;
-use crate::model::{LayerKind, Model, Nonlinearity};
+use crate::model::{LayerKind, NodeKind, Nonlinearity};
 use crate::objective::Objective;
 use crate::objective::yolo::Yolo;
 use crate::ops::Activation;
 
 pub fn errors(context: &Context<'_>, head: &dyn Objective) -> Vec<Error> {
-    let levels = head.channels().into_iter().enumerate();
-    let channels =
-        levels.filter_map(|(level, needed)| channels_error(context, head, level, needed));
-    channels.chain(head.anchors().and_then(|_| activation_error(context, head))).collect()
+    channels_error(context, head).into_iter().chain(activation_error(context, head)).collect()
 }
 
-fn channels_error(
-    context: &Context<'_>,
-    head: &dyn Objective,
-    level: usize,
-    needed: usize,
-) -> Option<Error> {
-    let source = context.sources.get(level).map(|&index| (index, &context.model.layers[index]));
-    let given = source.map_or(context.input(), |(_, layer)| layer.output).channels;
+fn channels_error(context: &Context<'_>, head: &dyn Objective) -> Option<Error> {
+    let source = context.model.layers.iter().enumerate().next_back();
+    let (given, needed) = (context.input().channels, head.channels()[0]);
     if given == needed {
         return None;
     }
@@ -51,7 +43,7 @@ fn activation_error(context: &Context<'_>, head: &dyn Objective) -> Option<Error
         true => &[Logistic],
         false => &[Linear, Leaky, Relie, Ramp, Plse, Lhtan, RevLeaky, Stair],
     };
-    let (layer, found) = last_activations(context.model).into_iter().find(|(_, found)| {
+    let (layer, found) = last_activations(context).into_iter().find(|(_, found)| {
         !matches!(found, Nonlinearity::Pointwise(activation) if allowed.contains(activation))
     })?;
     let (line, name) = (context.section.line, activation::name(found));
@@ -74,7 +66,8 @@ fn activation_error(context: &Context<'_>, head: &dyn Objective) -> Option<Error
 }
 
 /// Finds the activations that produce the last layer's values, each with its layer's index.
-fn last_activations(model: &Model) -> Vec<(usize, Nonlinearity)> {
+fn last_activations(context: &Context<'_>) -> Vec<(usize, Nonlinearity)> {
+    let model = &*context.model;
     let mut reaches_head = vec![false; model.layers.len()];
     reaches_head.last_mut().into_iter().for_each(|last| *last = true);
     let mut found = Vec::new();
@@ -93,7 +86,12 @@ fn last_activations(model: &Model) -> Vec<(usize, Nonlinearity)> {
             LayerKind::BatchNorm => {
                 found.push((index, Nonlinearity::Pointwise(Activation::Linear)))
             }
-            LayerKind::Head(_) | LayerKind::Block(_) => {}
+            LayerKind::Block(_) => {
+                if let NodeKind::Convolution(last) = context.builder.nodes[layer.node].kind {
+                    found.push((index, Nonlinearity::Pointwise(last.activation)));
+                }
+            }
+            LayerKind::Head(_) => {}
             LayerKind::Pool { .. }
             | LayerKind::GlobalPool
             | LayerKind::Route { .. }

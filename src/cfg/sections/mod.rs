@@ -2,8 +2,10 @@
 //! section's keys, adds nodes, and returns the output node.
 
 pub mod activation;
+mod blocks;
 mod blur;
 mod convolutional;
+mod detect;
 mod dropout;
 mod head;
 mod head_input;
@@ -28,7 +30,7 @@ const BATCH_NORM_EPSILON: f32 = 0.000_01;
 
 type Add = fn(&mut Context<'_>) -> Result<NodeId>;
 
-/// Each section's names and function. Detection heads are listed in `objective::KINDS` instead.
+/// Each section's names and function. Darknet's heads are listed in `objective::KINDS` instead.
 const SECTIONS: &[(&[&str], Add)] = &[
     (&["convolutional", "conv"], convolutional::add),
     (&["maxpool", "max"], |context| pool::add(context, PoolKind::Max)),
@@ -45,6 +47,17 @@ const SECTIONS: &[(&[&str], Add)] = &[
     (&["reorg"], |context| reorg::add(context, true)),
     (&["reorg3d"], |context| reorg::add(context, false)),
     (&["batchnorm"], batch_norm),
+    (&["conv_block"], blocks::conv::add),
+    (&["focus"], blocks::conv::add_focus),
+    (&["bottleneck"], blocks::csp::add_bottleneck),
+    (&["c3"], blocks::csp::add_c3),
+    (&["c2f"], blocks::csp::add_c2f),
+    (&["c3k2"], blocks::csp::add_c3k2),
+    (&["c2psa"], blocks::attention::add_c2psa),
+    (&["sppf"], blocks::pyramid::add_sppf),
+    (&["spp"], blocks::pyramid::add_spp),
+    (&["detect"], detect::add),
+    (&["detect_anchors"], detect::add_with_anchors),
 ];
 
 /// Darknet's other sections: recurrent, contrastive, and those of classifiers and YOLOv1.
@@ -84,6 +97,7 @@ fn batch_norm(context: &mut Context<'_>) -> Result<NodeId> {
 /// The network built so far, and the description of the new layer that a section fills in.
 pub struct Context<'a> {
     pub section: &'a Section,
+    pub net: &'a Section,
     /// The sections of all layers.
     pub sections: &'a [Section],
     /// Errors after which parsing can go on, so that all are reported at once.

@@ -48,9 +48,9 @@ impl Network {
         let name = name.trim_end_matches(".cfg");
         let text = shipped::cfg(name).ok_or_else(|| {
             Error::new(format!("there is no model or file `{model}`"))
-                .remedy(format!("name a cfg file, or one of {}", shipped::NAMES.join(", ")))
+                .remedy(format!("name a cfg file, or one of {}", shipped::names().join(", ")))
         })?;
-        let network = Self::parse(text.to_owned(), Path::new(&format!("{name}.cfg")))?;
+        let network = Self::parse(text, Path::new(&format!("{name}.cfg")))?;
         Ok(Self { size: SHIPPED_SIZE, ..network })
     }
 
@@ -180,7 +180,7 @@ mod tests {
 
     #[test]
     fn every_shipped_model_adapts_without_a_warning() {
-        for name in shipped::NAMES {
+        for name in shipped::DARKNET_NAMES {
             let template = Network::open(Path::new(name)).unwrap();
             let anchors: Vec<Shape> =
                 (1..=template.anchor_count()).map(|n| [n as f32; 2]).collect();

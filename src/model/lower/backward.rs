@@ -8,10 +8,12 @@ use crate::ops::{
     Reorder, Step, Target, View,
 };
 
+/// `constants` has, for each step, the inputs to which it sends no gradient.
 pub fn append(
     program: &mut Program,
     parameters: &ParameterLayout,
     modes: &[TrainingMode],
+    constants: &[Vec<View>],
     constraints: Constraints,
 ) {
     let mut forward = std::mem::take(&mut program.steps);
@@ -23,12 +25,18 @@ pub fn append(
         parameters,
         constraints,
         is_trained: false,
+        constants: &[],
     };
-    let active: Vec<bool> =
-        forward.iter().map(|step| pass.mark_requires_grad(&step.op, modes[step.layer])).collect();
+    let mut active = Vec::new();
+    for (step, constants) in forward.iter_mut().zip(constants) {
+        pass.constants = constants;
+        if pass.mark_requires_grad(&step.op, modes[step.layer]) {
+            active.push((step, constants));
+        }
+    }
     let mut steps = Vec::new();
-    for (step, _) in forward.iter_mut().zip(active).rev().filter(|(_, active)| *active) {
-        pass.is_trained = modes[step.layer].update;
+    for (step, constants) in active.into_iter().rev() {
+        (pass.is_trained, pass.constants) = (modes[step.layer].update, constants);
         pass.adjoint(&mut step.op);
         let ops = pass.gradients.ops.drain(..);
         steps.extend(ops.map(|op| Step { op, layer: step.layer, pass: Pass::Backward }));
@@ -60,6 +68,8 @@ struct Backward<'a> {
     gradients: Gradients,
     /// Whether the parameters of the op being differentiated get gradients.
     is_trained: bool,
+    /// The inputs of that op that get no gradient from it.
+    constants: &'a [View],
 }
 
 impl Backward<'_> {
@@ -79,7 +89,7 @@ impl Backward<'_> {
     }
 
     fn needs_grad(&self, view: &View) -> bool {
-        self.requires_grad[view.buffer.0].overlaps(view)
+        self.requires_grad[view.buffer.0].overlaps(view) && !self.constants.contains(view)
     }
 
     fn emit(&mut self, op: Op) {
@@ -101,6 +111,15 @@ impl Backward<'_> {
         }
     }
 
+    /// Passes a sum's gradient on to its residual. The last sum of a chain is often a slice of a
+    /// concatenation, and the whole chain then keeps its gradient in that slice.
+    fn residual(&mut self, gradient: View, residual: View) {
+        let may_adopt = !self.constraints.packed_convolutions && self.needs_grad(&residual);
+        if !(may_adopt && self.gradients.reuse_slice(residual, gradient)) {
+            self.add_gradient(gradient, residual, true);
+        }
+    }
+
     fn adjoint(&mut self, op: &mut Op) {
         if let Op::HeadLoss { head, gradients, .. } = op {
             let levels = head.inputs.iter().zip(gradients);
@@ -113,9 +132,7 @@ impl Backward<'_> {
             Op::Conv(conv) => self.convolution(&conv, gradient),
             Op::Activate { input, pointwise, residual, .. } => {
                 self.activation(input, pointwise, gradient);
-                residual
-                    .into_iter()
-                    .for_each(|residual| self.add_gradient(gradient, residual, true));
+                residual.into_iter().for_each(|residual| self.residual(gradient, residual));
             }
             Op::Copy { input, output } => self.add_gradient(gradient, input, !output.accumulate),
             Op::MaxPool { window, input, output, argmax: ref mut kept } => {

@@ -7,8 +7,8 @@ use crate::ops::{self, Axis, Filter, Op, Target, View, Window};
 pub fn emit(emitter: &mut Emitter, kind: &NodeKind, inputs: &[View], output: View) {
     let input = inputs[0];
     match *kind {
-        // The image is loaded before all nodes, and a slice is a view.
-        NodeKind::Image | NodeKind::Slice { .. } => {}
+        // The image is loaded before all nodes, and the others are views.
+        NodeKind::Image | NodeKind::Slice { .. } | NodeKind::StopGradient => {}
         NodeKind::Convolution(Convolution { filters, mut filter, shift, activation, binary }) => {
             if let Some(binary) = binary {
                 emitter.emit(Op::Binarize { weights: filter.weights, binary, filters });
@@ -22,6 +22,7 @@ pub fn emit(emitter: &mut Emitter, kind: &NodeKind, inputs: &[View], output: Vie
         NodeKind::NormalizeChannels(kind) => {
             emitter.emit(Op::NormalizeChannels { kind, input, output })
         }
+        NodeKind::Attention(attention) => emitter.emit(Op::Attention { attention, input, output }),
         NodeKind::Pool(pool) => emitter.emit(match pool.kind {
             // The backward pass adds the argmax buffer if it needs one.
             PoolKind::Max => Op::MaxPool { window: pool.window, input, output, argmax: None },

@@ -1,7 +1,7 @@
 //! Tracks the gradient buffer of each forward buffer, and which of its channels are written.
 //!
-//! A gradient has the same layout as its forward value, so a view applies to both. The first writer
-//! of a channel assigns and later ones add; only a partly written view needs zeros.
+//! A buffer's gradient has its channels in the same order, so a slice applies to both. The first
+//! writer of a channel assigns and later ones add; only a partly written view needs zeros.
 
 use crate::ops::{BufferId, Op, Program, Target, View};
 use std::ops::Range;
@@ -34,8 +34,22 @@ impl Channels {
     }
 }
 
+/// Where the gradient of a whole buffer lies.
+#[derive(Clone, Copy)]
+struct Place {
+    buffer: BufferId,
+    first: usize,
+    stride: usize,
+}
+
+impl Place {
+    const fn of(self, value: View) -> View {
+        View { buffer: self.buffer, first: self.first + value.first, stride: self.stride, ..value }
+    }
+}
+
 pub struct Gradients {
-    gradient_buffers: Vec<Option<BufferId>>,
+    places: Vec<Option<Place>>,
     written: Vec<Channels>,
     /// Backward ops that have been emitted, and not yet appended to the program.
     pub ops: Vec<Op>,
@@ -44,7 +58,7 @@ pub struct Gradients {
 impl Gradients {
     pub fn new(buffers: usize) -> Self {
         Self {
-            gradient_buffers: vec![None; buffers],
+            places: vec![None; buffers],
             written: vec![Channels::default(); buffers],
             ops: vec![],
         }
@@ -52,13 +66,13 @@ impl Gradients {
 
     /// Returns the gradient of `value`, if any op has written to it. Unwritten channels are zeroed.
     pub fn read(&mut self, value: View) -> Option<View> {
-        let buffer = self.gradient_buffers[value.buffer.0]
+        let place = self.places[value.buffer.0]
             .filter(|_| self.written[value.buffer.0].overlaps(&value))?;
         for gap in self.written[value.buffer.0].gaps(&value) {
             self.written[value.buffer.0].insert(&gap);
-            self.ops.push(Op::Zero { output: View { buffer, ..gap } });
+            self.ops.push(Op::Zero { output: place.of(gap) });
         }
-        Some(View { buffer, ..value })
+        Some(place.of(value))
     }
 
     /// Returns the target to which the next op writes its part of the gradient of `value`.
@@ -67,18 +81,25 @@ impl Gradients {
             return gradient.accumulate();
         }
         self.written[value.buffer.0].insert(&value);
-        let buffer = *self.gradient_buffers[value.buffer.0]
-            .get_or_insert_with(|| program.buffer_like(value.buffer));
-        View { buffer, ..value }.assign()
+        let new =
+            || Place { buffer: program.buffer_like(value.buffer), first: 0, stride: value.stride };
+        self.places[value.buffer.0].get_or_insert_with(new).of(value).assign()
     }
 
     /// Tries to adopt the buffer of `gradient`, which has no later reader, as the gradient of
     /// `value`. Returns false unless both are whole buffers and `value` has no gradient yet.
     pub fn reuse_buffer(&mut self, value: View, gradient: View) -> bool {
-        let fits = value.is_packed() && View { buffer: value.buffer, ..gradient } == value;
-        let reuses = fits && self.gradient_buffers[value.buffer.0].is_none();
+        gradient.is_packed() && self.reuse_slice(value, gradient)
+    }
+
+    /// Like [`Self::reuse_buffer`], but `gradient` may be a slice of a wider buffer.
+    pub fn reuse_slice(&mut self, value: View, gradient: View) -> bool {
+        let place =
+            Place { buffer: gradient.buffer, first: gradient.first, stride: gradient.stride };
+        let fits = value.is_packed() && place.of(value) == gradient;
+        let reuses = fits && self.places[value.buffer.0].is_none();
         if reuses {
-            self.gradient_buffers[value.buffer.0] = Some(gradient.buffer);
+            self.places[value.buffer.0] = Some(place);
             self.written[value.buffer.0].insert(&value);
         }
         reuses

@@ -84,7 +84,12 @@ impl Model {
         });
 
         let mut placement = Placement::new(self, &shapes, variant.task, image);
+        // For each step, the inputs to which it sends no gradient.
+        let mut constants = vec![Vec::new()];
         for (id, node) in self.nodes.iter().enumerate().skip(1) {
+            if node.is_training_only && matches!(variant.task, Task::Infer { .. }) {
+                continue;
+            }
             let (layer, inputs) = (&self.layers[node.layer], placement.inputs(id, &mut emitter));
             let output = placement.output(id, &mut emitter);
             emitter.residual = placement.residual(id, &mut emitter);
@@ -93,6 +98,8 @@ impl Model {
             if !placement.is_fused(id) {
                 forward::emit(&mut emitter, &node.kind, &inputs, output);
             }
+            let constant_inputs = placement.constant_inputs(id, &mut emitter);
+            constants.resize(emitter.lowered.program.steps.len(), constant_inputs);
             let is_wanted = keep_outputs || node.layer + 1 == self.layers.len();
             if is_wanted && layer.node == id && layer.head().is_none() {
                 emitter.export(output);
@@ -101,7 +108,13 @@ impl Model {
 
         let mut lowered = emitter.lowered;
         if let Task::Train { recompute, .. } = variant.task {
-            backward::append(&mut lowered.program, &self.parameters, &modes, constraints);
+            backward::append(
+                &mut lowered.program,
+                &self.parameters,
+                &modes,
+                &constants,
+                constraints,
+            );
             if recompute {
                 recompute::apply(&mut lowered.program);
             }

@@ -22,6 +22,8 @@ pub struct Placement<'a> {
     /// For a convolution, the node that it adds to its result.
     residuals: Vec<Option<NodeId>>,
     fused: Vec<bool>,
+    /// How often each node is another's input.
+    readers: Vec<usize>,
     views: Vec<Option<View>>,
 }
 
@@ -34,9 +36,11 @@ impl<'a> Placement<'a> {
             storage: model.nodes.iter().map(|node| initial_storage(model, node, task)).collect(),
             residuals: vec![None; count],
             fused: vec![false; count],
+            readers: vec![0; count],
             views: vec![None; count],
         };
         placement.views[0] = Some(image);
+        model.nodes.iter().flat_map(|node| &node.inputs).for_each(|&id| placement.readers[id] += 1);
         for (id, node) in model.nodes.iter().enumerate() {
             // A node that stops gradients must not share their memory with its inputs.
             if stops_gradients(model, node) || placement.storage[id] != Storage::Own {
@@ -68,6 +72,25 @@ impl<'a> Placement<'a> {
         self.residuals[id].map(|other| self.output(other, emitter))
     }
 
+    /// The inputs and the residual of node `id` to which it sends no gradient.
+    pub fn constant_inputs(&mut self, id: NodeId, emitter: &mut Emitter) -> Vec<View> {
+        let mut inputs = self.model.nodes[id].inputs.clone();
+        inputs.extend(self.residuals[id]);
+        inputs.retain(|&input| self.is_constant(input));
+        inputs.into_iter().map(|input| self.output(input, emitter)).collect()
+    }
+
+    /// Whether node `id` is a `StopGradient`, or a view of one.
+    fn is_constant(&self, mut id: NodeId) -> bool {
+        while let Storage::Alias { .. } = self.storage[id] {
+            match &self.model.nodes[id] {
+                Node { kind: NodeKind::StopGradient, .. } => return true,
+                node => id = node.inputs[0],
+            }
+        }
+        false
+    }
+
     pub fn output(&mut self, id: NodeId, emitter: &mut Emitter) -> View {
         if let Some(view) = self.views[id] {
             return view;
@@ -90,11 +113,12 @@ impl<'a> Placement<'a> {
         (id, channel)
     }
 
-    /// Follows aliases of a whole tensor back to the node that computes it.
+    /// Follows aliases of a whole tensor back to the node that computes it, or makes it constant.
     fn unaliased(&self, mut id: NodeId) -> NodeId {
         while let (Storage::Alias { .. }, &[input]) =
             (self.storage[id], &self.model.nodes[id].inputs[..])
             && self.shapes[input] == self.shapes[id]
+            && !matches!(self.model.nodes[id].kind, NodeKind::StopGradient)
         {
             id = input;
         }
@@ -130,9 +154,8 @@ impl<'a> Placement<'a> {
 
     /// Whether each node from `first` up to `last` is read by the next one, and by no other.
     fn is_chain(&self, first: NodeId, last: NodeId) -> bool {
-        let nodes = &self.model.nodes;
         (first..last)
-            .all(|id| (0..nodes.len()).filter(|&at| nodes[at].inputs.contains(&id)).eq([id + 1]))
+            .all(|id| self.readers[id] == 1 && self.model.nodes[id + 1].inputs.contains(&id))
     }
 }
 
@@ -148,7 +171,7 @@ fn initial_storage(model: &Model, node: &Node, task: Task) -> Storage {
         NodeKind::Slice { first, .. } => Storage::Alias { first },
         NodeKind::Concat if node.inputs.len() == 1 && may_alias => whole,
         NodeKind::Dropout(dropout) if infers || (dropout.probability == 0.0 && may_alias) => whole,
-        NodeKind::Head(_) => whole,
+        NodeKind::Head(_) | NodeKind::StopGradient => whole,
         _ => Storage::Own,
     }
 }

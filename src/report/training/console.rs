@@ -147,8 +147,8 @@ impl Console {
 
     fn print_head_losses(&mut self, step: &Step<'_>, size: Size) {
         let shapes = self.model.shapes(size).unwrap_or_default();
-        for losses in step.losses.chunks(self.model.heads().count()) {
-            for ((layer, head), sums) in self.model.heads().zip(losses) {
+        for losses in step.losses.chunks(self.model.trained_heads().count()) {
+            for ((layer, head), sums) in self.model.trained_heads().zip(losses) {
                 let Some(anchors) = head.anchors() else { continue };
                 let cells = shapes
                     .get(self.model.layers[layer].node)

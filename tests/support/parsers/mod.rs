@@ -64,7 +64,8 @@ fn cfg(bytes: &[u8], path: &Path) -> bool {
         let variant =
             Variant { size, images: model.net.mini_batch(), input: InputFormat::Pixels, task };
         if let Ok(lowered) = model.lower(variant, Constraints::NONE) {
-            assert_eq!(lowered.heads.len(), model.heads().count());
+            let heads = [model.heads().count(), model.trained_heads().count()];
+            assert_eq!(lowered.heads.len(), heads[usize::from(task == trained)]);
         }
     }
     true
