@@ -26,11 +26,18 @@ pub const IMAGES: usize = 100_000_000;
 pub const BOXES_PER_IMAGE: usize = 100_000;
 /// Lines that one run adds to `bad.list` or `bad_label.list` for one kind of problem.
 pub const LISTED_LOCATIONS: usize = 10_000;
-
-/// Refuses a `count` of `things` that is over `limit`.
 /// The most detections of one image that a head with `max_detections` can keep.
 pub const DETECTIONS: usize = 30_000;
+/// Bytes in the pickle of a `.pt`, which describes its tensors but does not hold them.
+pub const PICKLE_BYTES: u64 = 64 << 20;
+/// Opcodes in that pickle, which bounds its values, its stack and its memo.
+pub const PICKLE_OPCODES: usize = 2_000_000;
+/// Modules and tensors in the model of a `.pt`. One that is shared counts each time.
+pub const MODULE_MEMBERS: usize = 50_000;
+/// Attributes of those modules, counted likewise.
+pub const MODULE_ATTRIBUTES: usize = 1_000_000;
 
+/// Refuses a `count` of `things` that is over `limit`.
 pub fn check(count: usize, limit: usize, things: &str) -> Result<()> {
     if count > limit {
         return Err(Error::new(format!("more than the limit of {limit} {things}")));

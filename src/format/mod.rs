@@ -1,4 +1,4 @@
-//! Readers and writers of Darknet's files. Encodings and line ends are handled in `text`, the
+//! Readers and writers of files. Encodings and line ends are handled in `text`, the
 //! notation of numbers in `number`, and the lookup of relative paths in `paths`.
 
 pub mod cfg;
@@ -12,6 +12,8 @@ pub mod list;
 pub mod names;
 mod number;
 mod paths;
+pub mod pickle;
+pub mod pytorch;
 mod settings;
 mod spelling;
 pub mod state;
