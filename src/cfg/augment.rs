@@ -119,3 +119,53 @@ fn darknet(training: &mut TrainingKeys, common: Augment) -> Augment {
         ..common
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::format::cfg::Cfg;
+    use crate::format::training_keys::TrainingProblems;
+
+    fn parsed(keys: &str) -> (Augment, Vec<String>) {
+        let text = format!("[net]\n{}", keys.replace(' ', "\n"));
+        let cfg = Cfg::parse("a.cfg".as_ref(), text.as_bytes()).unwrap();
+        let mut problems = TrainingProblems::default();
+        let training = &mut TrainingKeys { section: &cfg.sections[0], problems: &mut problems };
+        let augment = parse(training, keys.contains("letter_box=1"));
+        check_head(training, &augment);
+        (augment, problems.errors.iter().map(ToString::to_string).collect())
+    }
+
+    #[test]
+    fn affine_defaults_to_the_usual_recipe() {
+        let (augment, errors) = parsed("augmentation=affine epochs=100 hue=0 exposure=1");
+        let Affine { zoom, translate, hue, multiplies_hue, saturation, value } =
+            augment.affine.unwrap();
+        assert_eq!([zoom, translate, hue, saturation, value], [0.5, 0.1, 0.015, 0.7, 0.4]);
+        assert!(errors.is_empty() && augment.flip && !augment.rect && !multiplies_hue);
+        assert_eq!([89, 90].map(|epoch| augment.has_mosaic_in(epoch, 100)), [true, false]);
+        assert_eq!(parsed("augmentation=affine").1, [""; 0]);
+        assert_eq!(parsed("").0, Augment { flip: true, ..Augment::default() });
+    }
+
+    #[test]
+    fn a_key_that_would_be_ignored_is_an_error_at_its_line() {
+        for (keys, words) in [
+            ("augmentation=affine saturation=1.5", "`hsv_s` in [net] takes its place"),
+            ("augmentation=affine jitter=.3", "`translate` in [net] takes its place"),
+            ("augmentation=affine mixup=1", "no effect with augmentation=affine"),
+            ("augmentation=affine zoom=1", "out of range"),
+            ("flip=1 augmentation=afine", "did you mean augmentation=affine?"),
+            ("flip=1 hsv_v=.4", "set augmentation=affine"),
+            ("mosaic=1 close_mosaic=10", "needs a run by epochs"),
+            ("letter_box=1 rect=1", "needs a run by epochs"),
+            ("epochs=3 rect=1", "set letter_box=1"),
+        ] {
+            let errors = parsed(keys).1;
+            assert!(
+                matches!(&errors[..], [only] if only.starts_with("a.cfg:3: ") && only.contains(words)),
+                "{errors:?}"
+            );
+        }
+    }
+}

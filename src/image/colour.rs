@@ -6,6 +6,8 @@ use super::taps::channel;
 pub struct ColourShift {
     /// Added to the hue, as a fraction of the circle.
     pub hue: f32,
+    /// Multiplies the hue, which is counted from red, before `hue` is added.
+    pub hue_factor: f32,
     pub saturation: f32,
     pub exposure: f32,
 }
@@ -44,7 +46,12 @@ fn quotient(dividend: f32, scale: f32, divisor: f32) -> f32 {
 }
 
 impl ColourShift {
-    pub const NONE: Self = Self { hue: 0.0, saturation: 1.0, exposure: 1.0 };
+    pub const NONE: Self = Self { hue: 0.0, hue_factor: 1.0, saturation: 1.0, exposure: 1.0 };
+
+    /// The grey that the grey `level` becomes.
+    pub fn of_grey(self, level: u8) -> u8 {
+        self.apply_exposure(level.into()) as u8
+    }
 
     /// Shifts packed pixels of `C` channels. Grey changes only in exposure, and alpha not at all.
     #[inline(always)]
@@ -74,8 +81,9 @@ impl ColourShift {
         let value = max(r, max(g, b));
         let range = value - min(r, min(g, b));
         let green_or_blue_hue = if value == g { b - r + 2.0 * range } else { r - g + 4.0 * range };
-        let hue =
-            quotient(if value == r { g - b } else { green_or_blue_hue }, 30.0, range) + hue_shift;
+        let hue = quotient(if value == r { g - b } else { green_or_blue_hue }, 30.0, range);
+        let from_red = if hue < 0.0 { hue + 180.0 } else { hue };
+        let hue = hue + hue_shift + from_red * (self.hue_factor - 1.0);
         let saturation = round(min(quotient(range, 255.0, value) * self.saturation, 255.0));
 
         let value = self.apply_exposure(value);

@@ -21,6 +21,7 @@ pub(crate) mod tests;
 mod text;
 mod video;
 mod warp;
+mod zoom;
 
 pub use bit_depth::RESCALE_REMEDY;
 pub use colour::ColourShift;
@@ -37,6 +38,7 @@ pub use resize::{Planes, resize_planes, resize_to_planes};
 pub use text::text_width;
 pub use video::{VideoReader, VideoSource, VideoWriter, Window};
 pub use warp::{Crop, Warp, resize_pixels};
+pub use zoom::Zoom;
 
 pub const HAS_OPENCV: bool = cfg!(feature = "opencv");
 

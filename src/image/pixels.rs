@@ -75,6 +75,14 @@ impl<'a> Pixels<'a> {
         totals.map(|total| ((total + count / 2) / count) as u8)
     }
 
+    pub(super) fn stored_size(&self) -> Size {
+        self.stored
+    }
+
+    pub(super) fn orientation(&self) -> Orientation {
+        self.orientation
+    }
+
     pub(super) fn is_upright(&self) -> bool {
         self.orientation == Orientation::UPRIGHT
     }
@@ -162,6 +170,17 @@ impl<'a> Canvas<'a> {
         // A canvas of no width may end before its last row begins.
         let rest = self.data.get_mut(y * self.stride..).unwrap_or_default();
         &mut rest[..self.size.width * self.channels]
+    }
+
+    pub fn fill(&mut self, grey: u8, alpha: u8) {
+        let channels = self.channels;
+        for y in 0..self.size.height {
+            let row = self.row(y);
+            row.fill(grey);
+            if channels.is_multiple_of(2) {
+                row.chunks_exact_mut(channels).for_each(|pixel| pixel[channels - 1] = alpha);
+            }
+        }
     }
 
     /// Fills the canvas with `area` of the upright `source`.

@@ -57,6 +57,13 @@ pub fn channel(pixel: u32, index: usize) -> i32 {
     (pixel >> (8 * index) & 0xff) as i32
 }
 
+#[inline(always)]
+pub fn store<const C: usize>(pixels: &Chunk, row: &mut [u8]) {
+    for (target, pixel) in row.as_chunks_mut::<C>().0.iter_mut().zip(pixels) {
+        target.copy_from_slice(&pixel.to_le_bytes()[..C]);
+    }
+}
+
 /// Runs `work`, which must be inlined, with AVX2 if the CPU has it. Results do not change.
 #[inline(always)]
 pub fn vectorised(work: impl FnOnce()) {

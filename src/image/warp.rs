@@ -1,7 +1,7 @@
 //! Cropping, padding, resizing and recolouring in one pass. The resize is OpenCV's 8-bit
 //! `INTER_LINEAR`: centres at half pixels, 11-bit weights, no antialiasing.
 
-use super::taps::{CHUNK, Chunk, Corners, OUTSIDE, channel, dispatch_channels};
+use super::taps::{CHUNK, Corners, OUTSIDE, channel, dispatch_channels, store};
 use super::{Area, Canvas, ColourShift, Orientation, Pixels};
 use crate::geometry::Size;
 use std::ops::Range;
@@ -136,12 +136,5 @@ fn blend<const C: usize>(corners: &Corners, across: &[i32; CHUNK], down: i32, bl
             pixel |= (((top + bottom + 2) >> 2) as u32) << (8 * index);
         }
         blended[x] = pixel;
-    }
-}
-
-#[inline(always)]
-fn store<const C: usize>(pixels: &Chunk, row: &mut [u8]) {
-    for (target, pixel) in row.as_chunks_mut::<C>().0.iter_mut().zip(pixels) {
-        target.copy_from_slice(&pixel.to_le_bytes()[..C]);
     }
 }

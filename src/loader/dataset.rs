@@ -18,6 +18,7 @@ pub struct Dataset {
     names: Vec<u8>,
     truths: Vec<Truth>,
     most_truths: usize,
+    longest_side: usize,
 }
 
 #[derive(Debug)]
@@ -74,6 +75,11 @@ impl Dataset {
         size_of_val(&*self.entries) + folders + self.names.len() + size_of_val(&*self.truths)
     }
 
+    /// The greatest width or height of any image.
+    pub(super) fn longest_side(&self) -> usize {
+        self.longest_side
+    }
+
     pub(super) fn header(&self, image: usize) -> &Header {
         &self.entries[image].header
     }
@@ -110,6 +116,8 @@ impl DatasetBuilder {
         dataset.names.extend(if folder.is_some() { &path[cut..] } else { path });
         dataset.truths.extend(&record.truths);
         dataset.most_truths = dataset.most_truths.max(record.truths.len());
+        let Size { width, height } = record.header.size();
+        dataset.longest_side = dataset.longest_side.max(width).max(height);
         dataset.entries.push(Entry {
             name_end: dataset.names.len(),
             truths_end: dataset.truths.len(),

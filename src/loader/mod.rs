@@ -3,6 +3,7 @@
 //! A [`Dataset`] indexes the list. A [`LoaderPlan`] predicts the memory that loading needs, and
 //! starts a [`Loader`], whose workers write each batch into a preallocated buffer (a "slot").
 
+mod augment;
 mod batch;
 mod bit_depth;
 mod buffers;
@@ -20,7 +21,6 @@ mod scan;
 mod settings;
 #[cfg(test)]
 mod tests;
-mod tile;
 mod warning;
 mod workers;
 

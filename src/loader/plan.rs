@@ -35,7 +35,7 @@ impl TrainingFeed {
     }
 
     fn truths_per_image(&self) -> usize {
-        let most = self.settings.max_sources() * self.dataset.most_truths();
+        let most = self.settings.most_truths(&self.dataset);
         most.min(self.settings.max_boxes.unwrap_or(usize::MAX))
     }
 }

@@ -1,5 +1,6 @@
-//! The settings that determine a training sample, given its iteration and index.
+//! The settings that determine a training sample, given its place in the run.
 
+use super::Dataset;
 use crate::error::Result;
 use crate::geometry::Size;
 use crate::image::DecodeRequest;
@@ -52,8 +53,9 @@ impl SampleSettings {
         Size::new(width.min(frame.width), height.min(frame.height))
     }
 
-    /// The most source images that are combined into one sample.
-    pub(super) fn max_sources(&self) -> usize {
-        if self.augment.mosaic { 4 } else { 1 + usize::from(self.augment.mixup) }
+    /// The most boxes that the images of one sample can bring. An image may be drawn repeatedly.
+    pub(super) fn most_truths(&self, dataset: &Dataset) -> usize {
+        let images = if self.augment.mosaic { 4 } else { 1 + usize::from(self.augment.mixup) };
+        images * dataset.most_truths()
     }
 }

@@ -91,8 +91,10 @@ fn colour_shifts_are_within_one_level() {
             *v = (f32::from(*v) * exposure).round_ties_even() as u8;
         }
         let theirs = made(|out| imgproc::cvt_color_def(&hsv, out, imgproc::COLOR_HSV2RGB));
-        let (crop, colour) =
-            (Crop { left: 0, top: 0, size }, ColourShift { hue, saturation, exposure });
+        let (crop, colour) = (
+            Crop { left: 0, top: 0, size },
+            ColourShift { hue, hue_factor: 1.0, saturation, exposure },
+        );
         let ours = rendered(&source, Warp { crop, size, colour }, [0; 4]);
         assert!(greatest_difference(ours.data(), theirs.data_bytes().unwrap()) <= 1);
     }

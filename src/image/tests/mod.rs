@@ -6,6 +6,7 @@ mod files;
 mod rare_files;
 #[cfg(feature = "opencv")]
 mod video;
+mod zoom;
 
 use super::{Picture, write_jpeg, write_png};
 use crate::geometry::Size;

@@ -8,13 +8,13 @@ use crate::rng::{Purpose, Rng};
 const SIZE: Size = Size::new(48, 40);
 
 /// Off centre and not square, so that any wrong turn or mirror shows. Box i is pure in channel i.
-const OBJECTS: [Rect; 3] = [
+pub const OBJECTS: [Rect; 3] = [
     Rect::new(0.25, 0.25, 0.375, 0.25),
     Rect::new(0.75, 0.375, 0.25, 0.5),
     Rect::new(0.3125, 0.75, 0.375, 0.25),
 ];
 
-fn scene(size: Size) -> Picture {
+pub fn scene(size: Size) -> Picture {
     painted(size, |x, y| {
         let pixel = Rect::new(
             (x as f32 + 0.5) / size.width as f32,

@@ -1,8 +1,10 @@
 //! Data sets and settings that the loader's tests share.
 
+mod affine;
 mod augmentation;
 mod benchmark;
 mod delivery;
+mod epochs;
 mod index;
 mod memory;
 mod statistics;
@@ -12,7 +14,7 @@ use crate::format::findings::Findings;
 use crate::format::list::ImageList;
 use crate::geometry::{Rect, Size, Truth};
 use crate::image::tests::{jpeg, speckled};
-use crate::model::Augment;
+use crate::model::{Affine, Augment};
 use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -152,10 +154,38 @@ fn delivered(
     for index in 0..batches {
         let batch = loader.next(&mut |warning| warnings.push(warning)).unwrap();
         assert_eq!(batch.job, job(index));
-        let each = batch.images().chunks(batch.images().len() / images).enumerate();
-        samples.extend(
-            each.map(|(image, pixels)| (pixels.to_vec(), batch.truths().of(image).to_vec())),
-        );
+        samples.extend(samples_in(&batch));
     }
     (samples, warnings)
+}
+
+/// The samples of one epoch from a loader.
+fn epoch_samples(
+    loader: &mut Loader,
+    epochs: &Epochs,
+    epoch: u64,
+    input: Size,
+    mosaic: bool,
+) -> Vec<Sample> {
+    let mut samples = Vec::new();
+    for index in 0..epochs.mini_batches() {
+        let EpochBatch { first_image, images, size } = epochs.mini_batch(epoch, index, input);
+        let epoch = Some(epoch);
+        loader.request(BatchRequest {
+            iteration: 1,
+            index,
+            epoch,
+            first_image,
+            images,
+            size,
+            mosaic,
+        });
+        samples.extend(samples_in(&loader.next(&mut drop).unwrap()));
+    }
+    samples
+}
+
+fn samples_in(batch: &Batch) -> impl Iterator<Item = Sample> {
+    let each = batch.images().chunks(batch.images().len() / batch.job.images).enumerate();
+    each.map(|(image, pixels)| (pixels.to_vec(), batch.truths().of(image).to_vec()))
 }

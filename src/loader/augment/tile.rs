@@ -1,8 +1,8 @@
 //! Chooses the random augmentation of one source image, and maps its pixels and boxes.
 
-use super::SampleSettings;
 use crate::geometry::{Rect, Size};
 use crate::image::{Area, ColourShift, Crop, Orientation, Warp};
+use crate::loader::SampleSettings;
 use crate::rng::Rng;
 
 /// One source image, augmented to the full size of a sample. A mosaic shows only a part of it.
@@ -77,6 +77,7 @@ impl Tile {
         let crop = Crop { left: across.before, top: down.before, size: window };
         let colour = ColourShift {
             hue: rng.uniform(-augment.hue, augment.hue),
+            hue_factor: 1.0,
             saturation: rng.scale(augment.saturation),
             exposure: rng.scale(augment.exposure),
         };
