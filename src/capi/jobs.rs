@@ -91,7 +91,7 @@ unsafe extern "C" fn train_detector(
             clear: clear != 0,
             show: dont_show == 0,
             map: calc_map != 0,
-            map_epochs: if has_map_epochs { map_epochs as f32 } else { defaults.map_epochs },
+            map_epochs: has_map_epochs.then_some(map_epochs as f32),
             thresh: require_fraction(threshold, "the threshold")?,
             iou_thresh: require_fraction(iou_threshold, "the IoU threshold")?,
             mjpeg: (mjpeg_port > 0).then(|| listening_address(mjpeg_port)).transpose()?,
@@ -300,7 +300,7 @@ fn progress_json(progress: &Progress) -> Value {
     json!({
         "iteration": progress.iteration,
         "max_iterations": progress.max_iterations,
-        "loss": f32_json(progress.loss),
+        "loss": f32_json(progress.loss.total),
         "average_loss": f32_json(progress.average_loss),
         "rate": f32_json(progress.rate),
         "images": progress.images,

@@ -9,7 +9,8 @@ use crate::model::{Model, Node, NodeKind, infer_shapes};
 pub fn check_random_size(model: &Model, size: Size) -> Result<()> {
     let Err(error) = model.shapes(size) else { return Ok(()) };
     let (Size { width, height }, stride) = (size, total_stride(&model.nodes));
-    let advice = format!("random= can draw {width} x {height}: set resize_step={stride} in [net]");
+    let cause = if model.net.augment.rect { "rect=1 can need" } else { "random= can draw" };
+    let advice = format!("{cause} {width} x {height}: set resize_step={stride} in [net]");
     Err(with_default_remedy(error, Some(advice)))
 }
 

@@ -69,7 +69,7 @@ flags! {
     // Training.
     Clear "clear", Switch, "Start at iteration 0, whatever the weights say";
     Map "map", Switch, "Measure mAP from time to time, and keep the best weights";
-    MapEpochs "mAP_epochs", Real("N", 0.0, 1e6), "Epochs between measures of mAP (4)";
+    MapEpochs "mAP_epochs", Real("N", 0.0, 1e6), "Epochs between measures of mAP (4; 1 with epochs=)";
     Patience "patience", Integer("N", 1, MAX_ITERATIONS), "Stop when mAP has not improved for N evaluations";
     Subdivisions "subdivisions", Text("N|auto"), "Override the cfg's; auto takes the fewest that fit";
     Cache "cache", Text("ram|disk|auto"), "Keep decoded images (off)";

@@ -24,7 +24,7 @@ pub const TRAIN: Command = Command {
     name: "detector train",
     operands: "DATA CFG [WEIGHTS]",
     summary: "Train a detector\n\
-        WEIGHTS is a backbone to start from, or a checkpoint to resume. Ctrl-C saves and stops.",
+        WEIGHTS is a model to start from, or a checkpoint to resume. Ctrl-C saves and stops.",
     flags: FLAGS.split_at(2).1,
     // `train::run` prints the banner itself, so that only MPI rank 0 prints it.
     prints_banner: false,
@@ -55,7 +55,7 @@ fn train_options(arguments: &Arguments) -> Result<TrainOptions> {
         threads: arguments.value(Flag::Threads)?,
         loader_threads: arguments.value(Flag::LoaderThreads)?,
         map: arguments.has(Flag::Map),
-        map_epochs: arguments.value(Flag::MapEpochs)?.unwrap_or(defaults.map_epochs),
+        map_epochs: arguments.value(Flag::MapEpochs)?,
         thresh: arguments.value(Flag::Thresh)?.unwrap_or(defaults.thresh),
         iou_thresh: arguments.value(Flag::IouThresh)?.unwrap_or(defaults.iou_thresh),
         patience: arguments.value(Flag::Patience)?,

@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::format::data::DataFile;
 use crate::model::Model;
 use crate::os::{self, outln};
-use crate::report::training::{Reporter, SetupReporter};
+use crate::report::training::{Reporter, SetupReporter, print_recipe};
 use crate::report::{budget, network, timing};
 use crate::session::budget::Budget;
 use crate::session::{Device, Session};
@@ -35,11 +35,13 @@ pub fn run(
     let starting_point = StartingPoint::find(options, &model, &names, &world, &mut setup_reporter)?;
     let backup =
         world.is_root().then(|| Backup::open(names.clone(), &mut setup_reporter)).transpose()?;
-    let job = Job::open(options.clone(), model, data, &world, &mut setup_reporter)?;
+    let job =
+        Job::open(options.clone(), model, data, &starting_point, &world, &mut setup_reporter)?;
     let plan = Plan::new(&job, &starting_point, &world, Reporter::bytes(&job))?;
     plan.notes.iter().for_each(|note| setup_reporter.observe(Event::Warning(note)));
     if verbose {
         budget::print(&plan);
+        print_recipe(&job, &plan.timetable);
         outln!("Seed: {}", starting_point.seed);
     }
     plan.refusal.clone().map_or(Ok(()), Err)?;
@@ -75,11 +77,13 @@ pub fn plan(options: &TrainOptions, json: Option<&Destination>) -> Result<()> {
     let (model, data) = read_inputs(options, &mut setup_reporter)?;
     let names = BackupNames::new(&data.backup, &options.cfg);
     let starting_point = StartingPoint::find(options, &model, &names, &world, &mut setup_reporter)?;
-    let job = Job::open(options.clone(), model, data, &world, &mut setup_reporter)?;
+    let job =
+        Job::open(options.clone(), model, data, &starting_point, &world, &mut setup_reporter)?;
     let plan = Plan::new(&job, &starting_point, &world, Reporter::bytes(&job))?;
     plan.notes.iter().for_each(|note| setup_reporter.observe(Event::Warning(note)));
     if verbose {
         budget::print(&plan);
+        print_recipe(&job, &plan.timetable);
     }
     json.map_or(Ok(()), |json| json.write(&budget::to_json(&plan)))?;
     plan.refusal.map_or(Ok(()), Err)

@@ -99,6 +99,11 @@ impl DataFile {
     }
 
     /// The validation list. It never defaults to the training list, which would inflate mAP.
+    /// Whether a validation set is named, though it may not exist.
+    pub fn has_valid(&self) -> bool {
+        self.valid != Ok(None)
+    }
+
     pub fn valid(&self) -> Result<ImageList> {
         Ok(ImageList::new(&self.input_path("valid", &self.valid, &[])?, &self.path))
     }

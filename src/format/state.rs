@@ -11,13 +11,15 @@ use std::path::{Path, PathBuf};
 use xxhash_rust::xxh3::Xxh3Default;
 
 const MAGIC: [u8; 12] = *b"darknetstate";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const RECORD_TAG: [u8; 8] = *b"run     ";
+/// Version 1's record ends before `Record::iteration`.
+const RECORD_BYTES_OF_VERSION_1: usize = std::mem::offset_of!(Record, iteration);
 const MAX_SECTIONS: usize = 256;
 
 const _: () = assert!(cfg!(target_endian = "little"), "files are written as memory lies");
 
-/// The scalar state of a run. A score that does not exist yet is NaN.
+/// The scalar state of a run. A score that does not exist yet is NaN, except where noted.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
 pub struct Record {
@@ -28,15 +30,25 @@ pub struct Record {
     /// The subdivisions that the cfg asked for. `subdivisions` is what the run used.
     pub asked_subdivisions: u64,
     pub subdivisions: u64,
-    /// Identifies the validation set and IoU threshold of the mAP values below.
+    /// Identifies the validation set and the settings of the scores below.
     pub validation_fingerprint: u64,
-    /// The checksum of the `_best` file whose score is `best_file_map`.
+    /// The checksum of the `_best` file whose score is `best_file_score`.
     pub best_file: u64,
-    pub best_file_map: f32,
+    pub best_file_score: f32,
     pub best_map: f32,
     pub map: f32,
     pub average_loss: f32,
     pub evaluations_since_best: u64,
+    /// In a run by epochs: the iterations completed, and the images of an epoch. Otherwise 0.
+    pub iteration: u64,
+    pub epoch_images: u64,
+    /// 0 for Darknet's optimisers, 1 for AdamW, 2 for Nesterov SGD and 3 for MuSGD.
+    pub optimizer: u32,
+    /// 1 if the weights file holds the moving average, and `Array::LiveWeights` the weights.
+    pub holds_average: u32,
+    /// 0 if they have not been measured.
+    pub best_map50_95: f32,
+    pub map50_95: f32,
 }
 
 /// The sections that hold floats. A missing section reads as empty.
@@ -45,6 +57,7 @@ pub enum Array {
     /// Pairs of iteration and value.
     LossHistory,
     MapHistory,
+    Map50To95History,
     /// `Momentum` and the next three follow the trainable weights in `.weights` order.
     Momentum,
     Variance,
@@ -52,28 +65,34 @@ pub enum Array {
     Average,
     /// In float16 training: the loss scale, and the number of updates since it changed.
     LossScale,
+    /// The weights that training goes on from, if the weights file holds their moving average.
+    LiveWeights,
 }
 
 impl Array {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 9] = [
         Self::LossHistory,
         Self::MapHistory,
+        Self::Map50To95History,
         Self::Momentum,
         Self::Variance,
         Self::MuonMomentum,
         Self::Average,
         Self::LossScale,
+        Self::LiveWeights,
     ];
 
     const fn tag(self) -> [u8; 8] {
         *match self {
             Self::LossHistory => b"losses  ",
             Self::MapHistory => b"maps    ",
+            Self::Map50To95History => b"maps5095",
             Self::Momentum => b"momentum",
             Self::Variance => b"variance",
             Self::MuonMomentum => b"muon    ",
             Self::Average => b"average ",
             Self::LossScale => b"scale   ",
+            Self::LiveWeights => b"weights ",
         }
     }
 }
@@ -138,12 +157,17 @@ pub fn have_same_bytes(one: &Path, other: &Path) -> bool {
 pub struct StateWriter<'a>(Checksummed<&'a mut dyn Write>);
 
 impl<'a> StateWriter<'a> {
+    /// A run that uses nothing newer gets version 1, which earlier releases can resume from.
     pub fn begin(out: &'a mut dyn Write, record: Record) -> io::Result<Self> {
+        let whole = bytemuck::bytes_of(&record);
+        let (old, new) = whole.split_at(RECORD_BYTES_OF_VERSION_1);
+        let is_old = new.iter().all(|&byte| byte == 0);
+        let (version, record) = if is_old { (1, old) } else { (VERSION, whole) };
         let mut out = Checksummed::new(out);
-        out.write_all(bytemuck::bytes_of(&Preamble { magic: MAGIC, version: VERSION }))?;
-        let header = SectionHeader { tag: RECORD_TAG, bytes: size_of::<Record>() as u64 };
+        out.write_all(bytemuck::bytes_of(&Preamble { magic: MAGIC, version }))?;
+        let header = SectionHeader { tag: RECORD_TAG, bytes: record.len() as u64 };
         out.write_all(bytemuck::bytes_of(&header))?;
-        out.write_all(bytemuck::bytes_of(&record))?;
+        out.write_all(record)?;
         Ok(Self(out))
     }
 
@@ -247,8 +271,10 @@ impl StateFile {
             let SectionHeader { tag, bytes } = self.value_at(offset).ok()?;
             let start = offset + size_of::<SectionHeader>() as u64;
             offset = start.checked_add(bytes).filter(|&next| next <= end)?;
-            if tag == RECORD_TAG && bytes >= size_of::<Record>() as u64 {
-                record = self.value_at(start).ok();
+            if tag == RECORD_TAG && bytes >= RECORD_BYTES_OF_VERSION_1 as u64 {
+                let known = (bytes as usize).min(size_of::<Record>());
+                let fields = bytemuck::bytes_of_mut(record.insert(Record::default()));
+                self.file.read_exact_at(&mut fields[..known], start).ok()?;
             } else if let Some(&array) = Array::ALL.iter().find(|array| array.tag() == tag) {
                 self.arrays[array as usize] = start..offset;
             }
@@ -294,10 +320,19 @@ mod tests {
     }
 
     #[test]
+    fn a_record_with_newer_fields_has_version_2() {
+        let record = Record { iteration: 7, epoch_images: 5, optimizer: 3, ..Record::default() };
+        let run: &[u8] = bytemuck::bytes_of(&[0_u64, 0, 0, 0, 0, 0, 0, 0, 0, 0, 7, 5, 3, 0]);
+        let expected = with_checksum(&[b"darknetstate\x02\0\0\0run     \x70\0\0\0\0\0\0\0", run]);
+        assert_eq!(bytes_of_state(record, &[]), expected);
+        assert_eq!(open(&expected).unwrap().record(), record);
+    }
+
+    #[test]
     fn arrays_come_back_and_absent_ones_are_empty() {
         let arrays = [(Array::Average, &[1.0, 2.0, 3.0][..]), (Array::LossScale, &[4.0, 5.0])];
         let state = open(&bytes_of_state(Record::default(), &arrays)).unwrap();
-        assert_eq!(Array::ALL.map(|array| state.floats(array)), [0, 0, 0, 0, 0, 3, 2]);
+        assert_eq!(Array::ALL.map(|array| state.floats(array)), [0, 0, 0, 0, 0, 0, 3, 2, 0]);
         let mut read = [0.0; 2];
         state.read(Array::Average, 1, &mut read).unwrap();
         assert_eq!(read, [2.0, 3.0]);
@@ -307,10 +342,10 @@ mod tests {
     #[test]
     fn a_later_release_s_additions_are_skipped_and_its_version_is_told_apart() {
         let additions: &[&[u8]] =
-            &[b"novelty \x03\0\0\0\0\0\0\0abc", b"run     \x58\0\0\0\0\0\0\0", &[7; 0x58]];
+            &[b"novelty \x03\0\0\0\0\0\0\0abc", b"run     \x78\0\0\0\0\0\0\0", &[7; 0x78]];
         let of_version = |number: &[u8]| with_checksum(&[&MAGIC, number, &additions.concat()]);
-        assert_eq!(open(&of_version(b"\x01\0\0\0")).unwrap().record().seed, 0x0707_0707_0707_0707);
-        assert!(matches!(open(&of_version(b"\x02\0\0\0")), Err(Unusable::FromLaterRelease(_))));
+        assert_eq!(open(&of_version(b"\x02\0\0\0")).unwrap().record().seed, 0x0707_0707_0707_0707);
+        assert!(matches!(open(&of_version(b"\x03\0\0\0")), Err(Unusable::FromLaterRelease(_))));
     }
 
     #[test]

@@ -72,7 +72,7 @@ impl Model {
                     rolling.push(param);
                 }
                 let Some(group) = tensor.role.group().filter(|_| mode.update) else { continue };
-                let (rows, is_class_branch) = (tensor.shape[0], false);
+                let (rows, is_class_branch) = (tensor.shape[0], tensor.is_class_branch);
                 let usage = TensorUse { param, group, rows, is_class_branch, rate, clip };
                 match &mut trainables[index] {
                     Some(shared) => shared.repeats += u32::from(self.recipe.repeats_shared_steps()),

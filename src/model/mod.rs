@@ -53,7 +53,7 @@ impl Model {
     }
 
     /// Each head that has a loss, with its layer's index. One layer may have two.
-    pub fn trained_heads(&self) -> impl Iterator<Item = (usize, &Arc<dyn Objective>)> {
+    pub fn trained_heads(&self) -> impl Iterator<Item = (usize, &Arc<dyn Objective>)> + Clone {
         self.nodes.iter().filter_map(|node| match &node.kind {
             NodeKind::Head(objective) => Some((node.layer, objective)),
             _ => None,

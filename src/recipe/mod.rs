@@ -79,6 +79,15 @@ pub enum Metric {
     Map50To95,
 }
 
+impl Metric {
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Map => "mAP",
+            Self::Map50To95 => "mAP50-95",
+        }
+    }
+}
+
 /// Parameters that the optimiser treats alike.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Group {
@@ -152,6 +161,16 @@ impl Recipe {
         if let Some(automatic) = self.automatic {
             (self.optimizer, self.schedule.learning_rate) =
                 automatic.choose(updates, classes, resumed);
+        }
+    }
+
+    pub const fn optimizer_name(&self) -> &'static str {
+        match self.optimizer {
+            Optimizer::Sgd => "SGD",
+            Optimizer::Adam(_) => "Adam",
+            Optimizer::AdamW(_) => "AdamW",
+            Optimizer::Nesterov => "Nesterov SGD",
+            Optimizer::MuSgd => "MuSGD",
         }
     }
 

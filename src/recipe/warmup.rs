@@ -3,7 +3,7 @@
 
 use crate::format::training_keys::TrainingKeys;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Warmup {
     epochs: f32,
     min_mini_batches: u64,

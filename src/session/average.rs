@@ -1,10 +1,13 @@
 //! Starts and applies the moving average of the weights, and puts it in their place for a while.
 
-use super::Session;
+use super::weights::ReadAt;
+use super::{Coverage, Session};
 use crate::backend::Store;
 use crate::error::Result;
 use crate::model::{Model, Tensor};
+use std::io::{self, Write};
 use std::ops::Range;
+use std::sync::Arc;
 
 /// A change in the state of Darknet's moving average.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,6 +78,22 @@ impl Session {
         Ok(())
     }
 
+    /// Writes the weights that training goes on from, as in a `.weights` file without its header.
+    pub fn write_live_weights(&mut self, to: &mut dyn Write) -> io::Result<()> {
+        let model = Arc::clone(&self.model);
+        stored(&model).try_for_each(|tensor| self.write_tensor(to, Store::Parameters, tensor))
+    }
+
+    /// Reads what `write_live_weights` wrote.
+    pub fn load_live_weights(&mut self, read: ReadAt<'_>) -> Result<()> {
+        let mut offset = 0;
+        for tensor in stored(&Arc::clone(&self.model)) {
+            self.load_tensor(read, offset, Store::Parameters, tensor, Coverage::Checkpoint)?;
+            offset += tensor.param.len;
+        }
+        Ok(())
+    }
+
     fn copy_averaged(&mut self, from: Store, to: Store) -> Result<()> {
         let staging: &mut [f32] = self.staging.as_mut_slice();
         for piece in averaged_pieces(&self.model, staging.len()) {
@@ -83,6 +102,10 @@ impl Session {
         }
         Ok(())
     }
+}
+
+fn stored(model: &Model) -> impl Iterator<Item = &Tensor> {
+    model.parameters.tensors.iter().filter(|tensor| tensor.role.is_stored())
 }
 
 /// The parameters that have an average, in ranges of at most `max_floats`. Frozen layers have none,

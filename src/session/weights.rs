@@ -15,7 +15,7 @@ use std::sync::Arc;
 const PIECE_FLOATS: usize = 1 << 15;
 
 /// Reads floats from a file into a slice, starting at an offset that is counted in floats.
-type ReadAt<'a> = &'a dyn Fn(usize, &mut [f32]) -> Result<()>;
+pub(super) type ReadAt<'a> = &'a dyn Fn(usize, &mut [f32]) -> Result<()>;
 
 #[derive(Clone, Debug)]
 pub struct Loaded {

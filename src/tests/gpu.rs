@@ -49,6 +49,12 @@ fn golden_cases() {
     golden::check_all(&open, Settings { recompute: true, ..Settings::EXACT });
 }
 
+#[test]
+#[ignore = "needs a GPU"]
+fn golden_cases_of_the_recipes() {
+    super::modern::recipe::check_all(&open);
+}
+
 /// The network of `GPU_CHECK_CFG`, and one mini-batch of noise with boxes.
 struct Workbench {
     model: Arc<Model>,

@@ -202,15 +202,15 @@ impl Backup {
     }
 }
 
+/// Writes the moving average if `average` is set or if it is what the run delivers.
 fn write_weights(
     snapshot: &mut Snapshot<'_>,
     average: bool,
     out: &mut dyn std::io::Write,
 ) -> std::io::Result<()> {
-    let model = snapshot.session.model();
-    let (seen, layers) = (snapshot.iteration * model.net.batch as u64, model.layers.len());
+    let (seen, layers) = (snapshot.images, snapshot.session.model().layers.len());
     let mut write = |session: &mut Session| session.write_weights(out, seen, layers);
-    if !average {
+    if !average && !snapshot.session.delivers_average() {
         return write(snapshot.session);
     }
     snapshot.session.with_average(write).map_err(std::io::Error::other)?

@@ -41,7 +41,8 @@ impl<'a> MemoryEstimator<'a> {
         report_bytes: usize,
         subdivisions: usize,
     ) -> Result<Self> {
-        let timetable = Timetable::new(job, job.model.net.input.size(), subdivisions);
+        let timetable =
+            Timetable::new(job, starting_point, job.model.net.input.size(), subdivisions)?;
         let loader = loader_plan(job, starting_point, &timetable)?;
         let workload = workload(job, starting_point, &timetable, &loader, false);
         let open = |device: &Device| {
@@ -88,7 +89,7 @@ impl<'a> MemoryEstimator<'a> {
         let (job, layout) = (self.job, &mut self.layout);
         let current = (layout.timetable.size, layout.timetable.subdivisions, self.recompute);
         if current != (size, choice.subdivisions, choice.recompute) {
-            layout.timetable = Timetable::new(job, size, choice.subdivisions);
+            layout.timetable = Timetable::new(job, self.starting_point, size, choice.subdivisions)?;
             layout.loader = loader_plan(job, self.starting_point, &layout.timetable)?;
             self.recompute = choice.recompute;
             let workload = workload(
@@ -168,13 +169,14 @@ fn loader_plan(
     starting_point: &StartingPoint,
     timetable: &Timetable,
 ) -> Result<LoaderPlan> {
-    for size in timetable.random.iter().flat_map(|random| random.all()) {
+    let variants = timetable.batch_shapes();
+    for &(size, _) in variants.iter().filter(|(size, _)| *size != timetable.size) {
         crate::cfg::check_random_size(&job.model, size)?;
     }
     let training = TrainingFeed {
         dataset: Arc::clone(&job.training_set),
         settings: SampleSettings::new(&job.model, starting_point.seed)?,
-        variants: timetable.batch_shapes(),
+        variants,
     };
     Ok(LoaderPlan::new(Some(training), Validation::loader_input(job, timetable)))
 }
@@ -192,7 +194,7 @@ fn workload(
         truths_per_image: loader.truths_per_image(),
         input: InputFormat::Pixels,
         recompute,
-        from_iteration: starting_point.completed,
+        from_iteration: starting_point.completed.iterations,
     };
     Workload { training: Some(training), inference: Validation::inference(job, timetable) }
 }

@@ -5,6 +5,7 @@ use crate::error::{Error, Warning};
 use crate::format::findings::Findings;
 use crate::geometry::Size;
 use crate::loader::Batch;
+use crate::objective::Loss;
 use crate::ops::LossSums;
 use crate::{eval, session};
 use std::path::{Path, PathBuf};
@@ -30,10 +31,10 @@ pub enum Event<'a> {
     /// An image that was readable at the start can no longer be read.
     Unreadable(&'a Path),
     WeightsLoaded(&'a Path, &'a session::Loaded),
-    /// The `_best.weights` of an earlier run was evaluated.
+    /// The `_best.weights` of an earlier run was evaluated, by the recipe's `best_metric`.
     EarlierBestEvaluated {
         weights: &'a Path,
-        map: f32,
+        score: f32,
     },
     /// All memory is allocated, and iteration `completed + 1` is next.
     Started {
@@ -70,7 +71,6 @@ pub enum Event<'a> {
 /// The details of one iteration.
 #[derive(Clone, Copy, Debug)]
 pub struct Step<'a> {
-    pub mini_batch: usize,
     /// The loss sums, by mini-batch and then by head.
     pub losses: &'a [LossSums],
     pub averaging: Option<session::Averaging>,
@@ -82,8 +82,14 @@ pub struct Step<'a> {
 pub struct Progress {
     pub iteration: u64,
     pub max_iterations: u64,
+    /// `None` in a run by iterations.
+    pub epoch: Option<Epoch>,
+    /// The number of mini-batches in this iteration, and in all later ones.
+    pub mini_batches: usize,
+    pub mini_batches_left: u64,
+    /// The input size of the iteration's last mini-batch.
     pub size: Size,
-    pub loss: f32,
+    pub loss: Loss,
     pub average_loss: f32,
     pub rate: f32,
     /// The update was left out, because a loss or a gradient was not finite.
@@ -91,7 +97,7 @@ pub struct Progress {
     /// The time spent computing, as opposed to `waited`, the time spent waiting for the loader.
     pub busy: Duration,
     pub waited: Duration,
-    /// The number of images in this iteration. `images` is Darknet's total: `iteration * batch`.
+    /// The number of images in this iteration, and in all so far.
     pub batch: usize,
     pub images: u64,
     /// `None` until an iteration has been timed.
@@ -100,6 +106,16 @@ pub struct Progress {
     pub evaluated: bool,
     pub map: Option<f32>,
     pub best_map: Option<f32>,
+    pub map50_95: Option<f32>,
+    pub best_map50_95: Option<f32>,
+}
+
+/// The epoch in which an iteration ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Epoch {
+    /// Counted from 1.
+    pub number: u64,
+    pub last: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,7 +123,7 @@ pub enum Ending {
     Finished,
     /// The observer asked to stop. The run can be resumed.
     Stopped,
-    /// mAP did not improve for `-patience` evaluations.
+    /// The watched metric did not improve for [`Job::patience`](super::Job::patience) evaluations.
     NoImprovement,
 }
 
@@ -121,5 +137,7 @@ pub struct Summary {
     pub average_loss: Option<f32>,
     pub map: Option<f32>,
     pub best_map: Option<f32>,
+    pub map50_95: Option<f32>,
+    pub best_map50_95: Option<f32>,
     pub skipped_steps: u64,
 }

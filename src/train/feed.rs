@@ -1,10 +1,13 @@
 //! Requests this process's mini-batches from the loader ahead of time, and hands them to training.
 
 use super::{Event, Observer, Timetable};
+use crate::collective::World;
 use crate::error::Result;
 use crate::loader::{Batch, BatchRequest, Loader, LoaderWarning};
 use crate::session::{MiniBatch, Session};
 use std::collections::VecDeque;
+use std::iter::StepBy;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 /// How often to check for a request to stop while waiting for the loader.
@@ -13,42 +16,48 @@ const STOP_POLL_PERIOD: Duration = Duration::from_millis(200);
 pub struct Prefetcher {
     pub loader: Loader,
     timetable: Timetable,
-    seed: u64,
     /// The number of the loader's buffers, which limits the pending requests.
     slots: usize,
-    /// The indices, within an iteration, of the mini-batches that this process computes.
-    indices: Vec<usize>,
-    /// The next mini-batch to request: its iteration, and its position in `indices`.
-    next: (u64, usize),
+    world: World,
+    /// The iteration whose mini-batches are being requested, and the indices that remain.
+    iteration: u64,
+    unrequested: StepBy<Range<usize>>,
+    /// The last iteration to request: the one before an evaluation, which needs the loader itself.
+    horizon: u64,
     /// Mini-batches taken from the loader early, for a GPU to upload.
     prefetched: VecDeque<Batch>,
 }
 
 impl Prefetcher {
-    pub fn new(
-        loader: Loader,
-        slots: usize,
-        timetable: Timetable,
-        seed: u64,
-        indices: Vec<usize>,
-    ) -> Self {
-        Self { loader, timetable, seed, slots, indices, next: (1, 0), prefetched: VecDeque::new() }
+    pub fn new(loader: Loader, slots: usize, timetable: Timetable, world: World) -> Self {
+        let (unrequested, prefetched) = ((0..0).step_by(1), VecDeque::new());
+        Self { loader, timetable, slots, world, iteration: 0, unrequested, horizon: 0, prefetched }
     }
 
-    /// Starts requesting at `iteration`. No request may be pending, as after an evaluation.
-    pub fn start_at(&mut self, iteration: u64) {
-        self.next = (iteration, 0);
+    /// Starts requesting what follows iteration `completed`, up to the next evaluation.
+    pub fn start_after(&mut self, completed: u64) {
+        self.iteration = completed;
+        let next_evaluation = self.timetable.next_evaluation(completed + 1);
+        self.horizon = next_evaluation.unwrap_or(self.timetable.iterations);
         self.request_ahead();
     }
 
+    /// The indices, within an iteration, of the mini-batches that this process computes.
+    fn indices(&self, iteration: u64) -> StepBy<Range<usize>> {
+        (self.world.rank()..self.timetable.mini_batches(iteration)).step_by(self.world.ranks())
+    }
+
     fn request_ahead(&mut self) {
-        while self.loader.outstanding() < self.slots && self.next.0 <= self.timetable.max_batches {
-            let (iteration, position) = self.next;
-            let Some(&index) = self.indices.get(position) else { return };
-            let (size, images) = self.timetable.batch_shape(iteration, self.seed);
-            self.loader.request(BatchRequest::random(iteration, index, images, size));
-            let is_last = position + 1 == self.indices.len();
-            self.next = if is_last { (iteration + 1, 0) } else { (iteration, position + 1) };
+        let has_work = self.world.rank() < self.timetable.subdivisions;
+        while has_work && self.loader.outstanding() < self.slots {
+            if let Some(index) = self.unrequested.next() {
+                self.loader.request(self.timetable.request(self.iteration, index));
+            } else if self.iteration < self.horizon {
+                self.iteration += 1;
+                self.unrequested = self.indices(self.iteration);
+            } else {
+                break;
+            }
         }
     }
 
@@ -72,6 +81,17 @@ pub struct IterationSource<'a> {
 }
 
 impl IterationSource<'_> {
+    /// The number of mini-batches that this process computes. In warm-up it may be 0.
+    pub fn mini_batches(&self) -> usize {
+        self.feed.indices(self.iteration).len()
+    }
+
+    pub fn mini_batch<'b>(&self, batch: &'b Batch) -> MiniBatch<'b> {
+        let BatchRequest { size, index, .. } = batch.job;
+        let progress = self.feed.timetable.progress(&batch.job);
+        MiniBatch { size, images: batch.images(), truths: batch.truths(), index, progress }
+    }
+
     /// Waits for the next mini-batch. Returns `None` if the run is to stop.
     pub fn next_batch(&mut self) -> Result<Option<Batch>> {
         let started = Instant::now();
@@ -93,11 +113,11 @@ impl IterationSource<'_> {
 
     /// Lets each GPU upload its first mini-batch of the next iteration, if that is ready.
     pub fn upload_ahead(&mut self, sessions: &mut [Session]) -> Result<()> {
-        let (timetable, iteration) = (self.feed.timetable, self.iteration);
-        if iteration == timetable.max_batches || timetable.evaluates_at(iteration) {
+        if self.iteration == self.feed.horizon {
             return Ok(());
         }
-        for backend in sessions.iter_mut().map(Session::backend).take(self.feed.indices.len()) {
+        let mini_batches = self.feed.indices(self.iteration + 1).len();
+        for backend in sessions.iter_mut().map(Session::backend).take(mini_batches) {
             if backend.accelerator().is_none() {
                 break;
             }
@@ -113,11 +133,6 @@ impl IterationSource<'_> {
         self.feed.request_ahead();
         Ok(batch.map(|batch| &*self.feed.prefetched.push_back_mut(batch)))
     }
-}
-
-pub fn mini_batch(batch: &Batch) -> MiniBatch<'_> {
-    let BatchRequest { size, index, .. } = batch.job;
-    MiniBatch { size, images: batch.images(), truths: batch.truths(), index, progress: 0.0 }
 }
 
 pub fn warn(problem: &LoaderWarning, observer: &mut dyn Observer) {

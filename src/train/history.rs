@@ -1,5 +1,6 @@
 //! A run's history of loss and mAP, in a fixed amount of memory.
 
+use crate::recipe::Metric;
 use bytemuck::{Pod, Zeroable};
 
 #[repr(C)]
@@ -38,33 +39,55 @@ impl Series {
     }
 }
 
+/// The values of one metric over a run.
+#[derive(Debug, Default)]
+pub struct Scores {
+    pub latest: Option<f32>,
+    pub best: Option<f32>,
+    pub curve: Series,
+}
+
+impl Scores {
+    /// Returns whether `value` is higher than all before.
+    fn add(&mut self, iteration: u64, value: f32) -> bool {
+        let is_best = self.best.is_none_or(|best| value > best);
+        self.curve.push(Point { iteration: iteration as f32, value });
+        self.latest = Some(value);
+        if is_best {
+            self.best = Some(value);
+        }
+        is_best
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct History {
     pub average_loss: Option<f32>,
-    pub map: Option<f32>,
-    pub best_map: Option<f32>,
-    pub evaluations_since_best: u64,
     pub losses: Series,
-    pub maps: Series,
+    pub map: Scores,
+    /// Empty if the run does not measure it.
+    pub map50_95: Scores,
+    pub evaluations_since_best: u64,
 }
 
 impl History {
-    pub fn add_loss(&mut self, iteration: u64, max_batches: u64, loss: f32) {
+    pub fn add_loss(&mut self, iteration: u64, iterations: u64, loss: f32) {
         let average = self.average_loss.map_or(loss, |average| 0.9 * average + 0.1 * loss);
         self.average_loss = Some(average);
-        if iteration.is_multiple_of(max_batches.div_ceil(Series::CAPACITY as u64)) {
+        if iteration.is_multiple_of(iterations.div_ceil(Series::CAPACITY as u64)) {
             self.losses.push(Point { iteration: iteration as f32, value: average });
         }
     }
 
-    pub fn add_map(&mut self, iteration: u64, map: f32) {
-        self.map = Some(map);
-        self.maps.push(Point { iteration: iteration as f32, value: map });
-        if self.best_map.is_none_or(|best| map > best) {
-            (self.best_map, self.evaluations_since_best) = (Some(map), 0);
-        } else {
-            self.evaluations_since_best += 1;
-        }
+    /// Records an evaluation, which counts as an improvement if the `watched` metric is at its best.
+    pub fn add_maps(&mut self, iteration: u64, map: f32, map50_95: Option<f32>, watched: Metric) {
+        let map_rose = self.map.add(iteration, map);
+        let map50_95_rose = map50_95.is_some_and(|value| self.map50_95.add(iteration, value));
+        let improved = match watched {
+            Metric::Map => map_rose,
+            Metric::Map50To95 => map50_95_rose,
+        };
+        self.evaluations_since_best = if improved { 0 } else { self.evaluations_since_best + 1 };
     }
 }
 
@@ -77,9 +100,9 @@ mod tests {
         let mut history = History::default();
         for iteration in 1..=500_200 {
             history.add_loss(iteration, 500_200, 1.0);
-            history.add_map(iteration, 0.5);
+            history.add_maps(iteration, 0.5, None, Metric::Map);
         }
-        for series in [&history.losses, &history.maps] {
+        for series in [&history.losses, &history.map.curve] {
             let points = series.points();
             assert_eq!(series.0.capacity(), Series::CAPACITY);
             assert!(points[0].iteration < 200.0 && points[points.len() - 1].iteration > 500_000.0);
@@ -87,12 +110,17 @@ mod tests {
     }
 
     #[test]
-    fn only_a_higher_score_is_an_improvement() {
-        let mut history = History::default();
-        let counts = [0.2, 0.1, 0.2, 0.3, 0.0].map(|map| {
-            history.add_map(1, map);
-            history.evaluations_since_best
-        });
-        assert_eq!((counts, history.best_map), ([0, 1, 2, 0, 1], Some(0.3)));
+    fn only_a_higher_score_of_the_watched_metric_is_an_improvement() {
+        for (watched, expected) in
+            [(Metric::Map, [0, 1, 2, 0, 1]), (Metric::Map50To95, [0, 0, 1, 2, 0])]
+        {
+            let mut history = History::default();
+            let counts = [0.2, 0.1, 0.2, 0.3, 0.0].map(|map| {
+                history.add_maps(1, map, Some(0.5 - map), watched);
+                history.evaluations_since_best
+            });
+            assert_eq!(counts, expected);
+            assert_eq!((history.map.best, history.map50_95.best), (Some(0.3), Some(0.5)));
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! Reads and checks the inputs of a training run: the model, the datasets and the class names.
 
-use super::{Event, Observer, TrainOptions};
+use super::{Event, Observer, StartingPoint, TrainOptions};
 use crate::collective::World;
 use crate::error::{Error, Result, Warning};
 use crate::eval::Difficult;
@@ -9,6 +9,7 @@ use crate::format::list::ImageList;
 use crate::loader::{Dataset, Labels, ScanOptions, check_input};
 use crate::model::{DetectorOptions, Model};
 use crate::os;
+use crate::recipe::{Length, Metric};
 use crate::session::Device;
 use std::sync::Arc;
 
@@ -56,8 +57,9 @@ impl Job {
     /// Reads the lists, the labels and the images' headers, and reports each kind of problem once.
     pub fn open(
         options: TrainOptions,
-        model: Arc<Model>,
+        mut model: Arc<Model>,
         data: DataFile,
+        starting_point: &StartingPoint,
         world: &World,
         observer: &mut dyn Observer,
     ) -> Result<Self> {
@@ -67,7 +69,14 @@ impl Job {
         let mut warnings = [&data.warnings[..], &model.training.warnings].concat();
         warnings.extend(data.check_classes(classes).into_iter().chain(warning));
         let (mut names, mut validation_list, mut difficult) = Default::default();
-        if options.map {
+        let asks_for_map = asks_for_map(&model);
+        if asks_for_map && !options.map && !data.has_valid() {
+            let cause =
+                "there is no `valid=`, so no mAP picks the best weights or ends the run early";
+            let remedy = "add a line `valid = FILE` with images that are not trained on";
+            warnings.push(Warning::new(cause).in_file(&data.path).remedy(remedy));
+        }
+        if options.map || (asks_for_map && data.has_valid()) {
             names = data.names(classes, &mut warnings)?;
             validation_list = Some(data.valid()?);
             difficult = Difficult::read(&data, classes)?;
@@ -86,6 +95,16 @@ impl Job {
         let validation_set =
             validation_list.map(|list| scan(&list, classes, Labels::Unclipped, observer));
         let validation_set = validation_set.transpose()?;
+        if model.recipe.is_automatic() {
+            let updates = match model.net.length {
+                Length::Iterations(count) => count,
+                Length::Epochs(count) => {
+                    count * training_set.len().div_ceil(model.net.batch) as u64
+                }
+            };
+            let recipe = &mut Arc::make_mut(&mut model).recipe;
+            recipe.choose_optimizer(updates, classes, starting_point.optimizer);
+        }
         Ok(Self {
             options,
             model,
@@ -98,6 +117,16 @@ impl Job {
             names,
         })
     }
+
+    /// The number of evaluations without an improvement that end the run.
+    pub fn patience(&self) -> Option<u64> {
+        self.options.patience.or(self.model.recipe.patience)
+    }
+}
+
+/// Whether the cfg has a key that makes a run evaluate even without `-map`.
+fn asks_for_map(Model { net, recipe, .. }: &Model) -> bool {
+    net.length.epochs().is_some() || recipe.patience.is_some() || recipe.best_metric != Metric::Map
 }
 
 fn scan(

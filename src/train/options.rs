@@ -25,7 +25,8 @@ pub struct TrainOptions {
     pub loader_threads: Option<usize>,
 
     pub map: bool,
-    pub map_epochs: f32,
+    /// The epochs between evaluations. `None` is 1 in a run by epochs, and otherwise 4.
+    pub map_epochs: Option<f32>,
     pub thresh: f32,
     pub iou_thresh: f32,
     pub patience: Option<u64>,
@@ -52,7 +53,7 @@ pub struct TrainOptions {
 impl TrainOptions {
     pub fn new(data: impl Into<PathBuf>, cfg: impl Into<PathBuf>) -> Self {
         let (data, cfg) = (data.into(), cfg.into());
-        Self { data, cfg, map_epochs: 4.0, thresh: 0.25, iou_thresh: 0.5, ..Self::default() }
+        Self { data, cfg, thresh: 0.25, iou_thresh: 0.5, ..Self::default() }
     }
 
     /// Returns a device for each replica of the model in this process. Warns if a GPU goes unused.

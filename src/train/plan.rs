@@ -56,6 +56,7 @@ impl Plan {
         }
         let Layout { timetable, mut blueprints, loader } = estimator.into_layout(size, &choice)?;
         notes.extend(blueprints.iter_mut().flat_map(Blueprint::warnings));
+        notes.extend(unreached_step_warning(job, &timetable));
         notes.dedup();
         Ok(Self { timetable, choice, budget, notes, refusal, blueprints, loader })
     }
@@ -95,6 +96,14 @@ fn first_subdivisions(
         ));
     }
     Ok(count)
+}
+
+/// In a run by epochs, only the timetable tells whether `steps` lie within it.
+fn unreached_step_warning(job: &Job, timetable: &Timetable) -> Option<Warning> {
+    let (epochs, last) = (job.model.net.length.epochs()?, timetable.iterations);
+    let step = job.model.recipe.schedule.step_after(last)?;
+    let cause = format!("steps has {step}, and epochs={epochs} ends at iteration {last}");
+    Some(Warning::new(cause).in_file(&job.model.path).remedy("lower steps, or set policy=linear"))
 }
 
 fn raised_warning(from: usize, to: usize, why: &str) -> Warning {

@@ -3,11 +3,11 @@
 //! An iteration's mini-batches are divided among the replicas, the gradients are summed, and every
 //! replica applies the same update. So all hold the weights that a single device would reach.
 
-use super::feed::{IterationSource, mini_batch};
+use super::feed::IterationSource;
 use crate::backend::Store;
 use crate::collective::{DeviceThreads, HostCollective, Nccl, World};
 use crate::error::{Error, Result, Warning};
-use crate::model::Model;
+use crate::objective::Loss;
 use crate::ops::LossSums;
 use crate::session::{Averaging, Iteration, Session, Updated};
 use std::ops::ControlFlow;
@@ -20,8 +20,7 @@ pub const MAX_DEVICES: usize = 64;
 pub struct Outcome<'a> {
     /// The loss sums of the whole iteration, by mini-batch and then by head.
     pub losses: &'a [LossSums],
-    /// The loss that is printed.
-    pub loss: f32,
+    pub loss: Loss,
     /// The loss or a gradient was not finite, so nothing has changed.
     pub skipped: bool,
     pub averaging: Option<Averaging>,
@@ -109,20 +108,25 @@ impl Replicas {
         Ok(())
     }
 
-    /// The indices, within an iteration, of the mini-batches that this process computes.
-    pub fn indices(&self, mini_batches: usize) -> impl Iterator<Item = usize> + use<> {
-        (self.world.rank()..mini_batches).step_by(self.world.ranks())
+    /// Calls `work` with the weights that the run delivers, which may be their moving average.
+    pub fn with_delivered_weights<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> Result<T> {
+        if !self.sessions[0].delivers_average() {
+            return Ok(work(self));
+        }
+        self.each(|_, session| session.exchange_average())?;
+        let outcome = work(self);
+        self.each(|_, session| session.exchange_average()).map(|()| outcome)
     }
 
-    /// Runs one iteration on the mini-batches from `source`, one per device at a time. Returns
-    /// `None`, with the weights unchanged, if `source` ends early because the run is stopping.
+    /// Runs an iteration of `images` images, taking from `source` one mini-batch per device at a
+    /// time. Returns `None`, with the weights unchanged, if `source` ends early because the run is stopping.
     pub fn step(
         &mut self,
         iteration: &Iteration,
-        mini_batches: usize,
+        images: usize,
         source: &mut IterationSource<'_>,
     ) -> Result<Option<Outcome<'_>>> {
-        let mut remaining = self.indices(mini_batches).count();
+        let mut remaining = source.mini_batches();
         while remaining > 0 {
             let devices = remaining.min(self.sessions.len());
             if self.train_round(iteration, devices, source)?.is_break() {
@@ -133,10 +137,12 @@ impl Replicas {
         self.sum_gradients()?;
         source.upload_ahead(&mut self.sessions)?;
         self.gather_losses()?;
-        let loss = printed_loss(self.sessions[0].model(), &self.losses, iteration.batch);
+        let heads = || self.sessions[0].model().trained_heads().map(|(_, head)| &**head);
+        let sums = iteration.mini_batches * heads().count();
+        let loss = Loss::of(heads(), &self.losses[..sums], images);
         // The heads zero any box gradient that is not finite, so the loss must be checked as well.
-        let Updated { skipped, averaging } = self.update(iteration, !loss.is_finite())?;
-        Ok(Some(Outcome { losses: &self.losses, loss, skipped, averaging }))
+        let Updated { skipped, averaging } = self.update(iteration, !loss.total.is_finite())?;
+        Ok(Some(Outcome { losses: &self.losses[..sums], loss, skipped, averaging }))
     }
 
     /// Trains one mini-batch on each of the first `devices` devices. The assignment is fixed, so
@@ -152,7 +158,8 @@ impl Replicas {
             let Some(batch) = source.next_batch()? else { return Ok(ControlFlow::Break(())) };
             *slot = Some(batch);
         }
-        let batches = held.each_ref().map(|slot| slot.as_ref().map(mini_batch));
+        let batches =
+            held.each_ref().map(|slot| slot.as_ref().map(|batch| source.mini_batch(batch)));
         self.each(|device, session| {
             batches[device].map_or(Ok(()), |batch| session.train(&batch, iteration))
         })
@@ -183,14 +190,6 @@ impl Replicas {
         self.host.all_reduce_floats(sums);
         Ok(())
     }
-}
-
-/// The loss per image as Darknet prints it: the mean over the heads.
-fn printed_loss(model: &Model, losses: &[LossSums], images: usize) -> f32 {
-    let heads = model.trained_heads().count();
-    let of_mini_batches = losses.chunks(heads).flat_map(|sums| model.trained_heads().zip(sums));
-    of_mini_batches.map(|((_, head), sums)| head.printed_loss(sums)).sum::<f32>()
-        / (heads * images) as f32
 }
 
 /// Starts NCCL if the job is one process with several GPUs, none of them named twice.

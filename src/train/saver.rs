@@ -1,4 +1,4 @@
-//! Tracks which checkpoints are due, and the mAP of `_best.weights`.
+//! Tracks which checkpoints are due, and the score of `_best.weights`.
 
 use super::names::Checkpoint;
 use super::{Backup, History, StartingPoint};
@@ -10,8 +10,8 @@ pub struct Saver {
     pub backup: Backup,
     /// The fields of the `.state` file's header that stay the same for the whole run.
     pub settings: Record,
-    /// The mAP of `_best.weights`. Only weights with at least this mAP may replace the file.
-    pub best_map: Option<f32>,
+    /// The `best_metric` of `_best.weights`. Only weights that reach it may replace the file.
+    pub best_score: Option<f32>,
     /// The checksum of `_best.weights`, if this run or the run that it resumes wrote the file.
     pub best_checksum: Option<u64>,
     pub last_saved_at: Option<Instant>,
@@ -32,7 +32,7 @@ impl Saver {
         Self {
             backup,
             settings,
-            best_map: record.map(|record| record.best_file_map),
+            best_score: record.map(|record| record.best_file_score),
             best_checksum: record.filter(|_| owns_best).map(|record| record.best_file),
             last_saved_at: None,
             last_is_due: false,
@@ -40,15 +40,18 @@ impl Saver {
         }
     }
 
-    pub fn record(&self, history: &History) -> Record {
+    pub fn record(&self, iteration: u64, history: &History) -> Record {
         let or_nan = |score: Option<f32>| score.unwrap_or(f32::NAN);
         Record {
             best_file: self.best_checksum.unwrap_or(0),
-            best_file_map: or_nan(self.best_checksum.and(self.best_map)),
-            best_map: or_nan(history.best_map),
-            map: or_nan(history.map),
+            best_file_score: or_nan(self.best_checksum.and(self.best_score)),
+            best_map: or_nan(history.map.best),
+            map: or_nan(history.map.latest),
             average_loss: or_nan(history.average_loss),
             evaluations_since_best: history.evaluations_since_best,
+            best_map50_95: history.map50_95.best.unwrap_or(0.0),
+            map50_95: history.map50_95.latest.unwrap_or(0.0),
+            iteration: if self.settings.epoch_images > 0 { iteration } else { 0 },
             ..self.settings
         }
     }

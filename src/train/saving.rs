@@ -6,7 +6,7 @@ use super::saver::Saver;
 use super::snapshot::Snapshot;
 use super::{Ending, Event, Observer, Summary, Trainer};
 use crate::error::{Error, Result};
-
+use crate::recipe::Metric;
 use std::path::PathBuf;
 use std::time::Instant;
 
@@ -37,11 +37,11 @@ impl Trainer<'_> {
         Ok(())
     }
 
-    pub(super) fn save_best(&mut self, map: f32) {
+    pub(super) fn save_best(&mut self, score: f32) {
         let saved = self.check_weights().and_then(|()| {
             self.on_root(|saver, snapshot, observer| {
                 let checksum = saver.backup.save(Checkpoint::Best, snapshot, observer)?;
-                (saver.best_map, saver.best_checksum) = (Some(map), Some(checksum));
+                (saver.best_score, saver.best_checksum) = (Some(score), Some(checksum));
                 Ok(())
             })
         });
@@ -73,15 +73,18 @@ impl Trainer<'_> {
         if self.completed > self.started_at && self.last_saved_iteration == self.completed {
             self.saver.iter().for_each(|saver| saver.backup.delete_previous());
         }
-        let best_map = self.saver.as_ref().and_then(|saver| saver.best_map);
+        let best_score = self.saver.as_ref().and_then(|saver| saver.best_score);
+        let best_of = |metric| best_score.filter(|_| metric == self.job.model.recipe.best_metric);
         Ok(Summary {
             ending,
             iteration: self.completed,
             weights,
-            best_weights: best_map.and(self.path_of(Checkpoint::Best)),
+            best_weights: best_score.and(self.path_of(Checkpoint::Best)),
             average_loss: self.history.average_loss,
-            map: self.history.map,
-            best_map: best_map.or(self.history.best_map),
+            map: self.history.map.latest,
+            best_map: best_of(Metric::Map).or(self.history.map.best),
+            map50_95: self.history.map50_95.latest,
+            best_map50_95: best_of(Metric::Map50To95).or(self.history.map50_95.best),
             skipped_steps: self.divergence.bad_steps,
         })
     }
@@ -130,7 +133,7 @@ impl Trainer<'_> {
     }
 
     /// Saves `_final` before `_last`. If the run is killed in between, it can still be resumed,
-    /// which a `_last` at `max_batches` would not allow.
+    /// which a `_last` at the run's end would not allow.
     fn save_final(&mut self) -> Result<()> {
         let written = self.on_root(|saver, snapshot, observer| {
             saver.backup.save(Checkpoint::Final, snapshot, observer)
@@ -143,16 +146,17 @@ impl Trainer<'_> {
         })
     }
 
-    /// Saves `_last` with the optimiser's state, and `_ema` if the moving average has started.
+    /// Saves `_last` with the optimiser's state, and `_ema` if there is an average that no other
+    /// file holds.
     fn save_last(&mut self) -> Result<()> {
         self.on_root(|saver, snapshot, observer| {
-            let record = saver.record(snapshot.history);
+            let record = saver.record(snapshot.iteration, snapshot.history);
             saver.backup.save_last(snapshot, record, observer)?;
             saver.last_saved_at = Some(Instant::now());
             Ok(())
         })?;
         self.last_saved_iteration = self.completed;
-        if self.replicas.first().is_averaging() {
+        if self.replicas.first().is_averaging() && !self.job.model.recipe.delivers_average() {
             let saved = self.on_root(|saver, snapshot, observer| {
                 saver.backup.save(Checkpoint::Average, snapshot, observer)?;
                 let path = saver.backup.names.weights(Checkpoint::Average);
@@ -183,8 +187,10 @@ impl Trainer<'_> {
         work: impl FnOnce(&mut Saver, &mut Snapshot<'_>, &mut dyn Observer) -> Result<T>,
     ) -> Result<Option<T>> {
         let Some(saver) = &mut self.saver else { return Ok(None) };
+        let (iteration, images) =
+            (self.completed, self.timetable.pacing.images_after(self.completed));
         let (session, history) = (self.replicas.first(), &self.history);
-        let mut snapshot = Snapshot { session, iteration: self.completed, history };
+        let mut snapshot = Snapshot { session, iteration, images, history };
         work(saver, &mut snapshot, self.observer).map(Some)
     }
 }

@@ -9,9 +9,10 @@ use super::snapshot::{restore_history, restore_optimiser};
 use super::validation::Validation;
 use super::{Backup, Event, History, Job, Observer, Plan, StartingPoint, Trainer};
 use crate::collective::World;
-use crate::error::{Result, Warning};
+use crate::error::{Error, Result, Warning};
 use crate::format::state::Record;
 use crate::os;
+use crate::recipe::state_code;
 use crate::session::{Blueprint, Coverage};
 
 impl<'a> Trainer<'a> {
@@ -28,6 +29,11 @@ impl<'a> Trainer<'a> {
             plan.blueprints[0].time_steps();
         }
         let (timetable, slots) = (plan.timetable, plan.choice.slots);
+        if world.broadcast(timetable.iterations) != timetable.iterations {
+            let cause =
+                format!("rank {} has another number of iterations than rank 0", world.rank());
+            return Err(Error::new(cause).remedy("give every rank the same files and flags"));
+        }
         let sessions = plan.blueprints.into_iter().map(Blueprint::build).collect::<Result<_>>()?;
         let mut replicas = Replicas::new(sessions, world.clone())?;
         // Warnings about layers that cuDNN cannot run appear only once the session is built.
@@ -37,30 +43,36 @@ impl<'a> Trainer<'a> {
         }
         let mut loader = plan.loader.start()?;
         loader.pin_with(|slots| replicas.first().backend().pin(slots));
-        let indices = replicas.indices(timetable.subdivisions).collect();
+        let completed = starting_point.completed.iterations;
         let settings = Record {
             seed: starting_point.seed,
             batch: timetable.batch as u64,
             asked_subdivisions: job.model.net.subdivisions as u64,
             subdivisions: timetable.subdivisions as u64,
             validation_fingerprint: Validation::fingerprint(job),
+            epoch_images: job
+                .model
+                .net
+                .length
+                .epochs()
+                .map_or(0, |_| job.training_set.len() as u64),
+            optimizer: state_code(job.model.recipe.optimizer),
             ..Record::default()
         };
         let mut trainer = Self {
             job,
             observer,
+            feed: Prefetcher::new(loader, slots, timetable.clone(), world.clone()),
             timetable,
-            seed: starting_point.seed,
-            feed: Prefetcher::new(loader, slots, timetable, starting_point.seed, indices),
             replicas,
             validation: if world.is_root() { Validation::new(job) } else { None },
             saver: backup.map(|backup| Saver::new(backup, settings, &starting_point)),
             world,
             history: History::default(),
             divergence: DivergenceMonitor::default(),
-            completed: starting_point.completed,
-            started_at: starting_point.completed,
-            last_saved_iteration: starting_point.completed,
+            completed,
+            started_at: completed,
+            last_saved_iteration: completed,
             hours_left: None,
         };
         trainer.load_starting_point(starting_point)?;
@@ -68,8 +80,8 @@ impl<'a> Trainer<'a> {
     }
 
     fn load_starting_point(&mut self, starting_point: StartingPoint) -> Result<()> {
-        self.warn_of_unused_checkpoint(starting_point.completed);
-        let why_not_comparable = self.evaluate_earlier_best(&starting_point)?;
+        self.warn_of_unused_checkpoint(self.completed);
+        let why_not_comparable = self.evaluate_earlier_best()?;
         if let Some(saver) = &self.saver {
             let session = self.replicas.first();
             session.initialize(starting_point.seed)?;
@@ -82,7 +94,13 @@ impl<'a> Trainer<'a> {
                     .for_each(|found| self.observer.observe(Event::Warning(found)));
             }
             if let Some(state) = &starting_point.state {
-                restore_optimiser(state, starting_point.completed, session, self.observer)?;
+                restore_optimiser(
+                    state,
+                    self.completed,
+                    self.timetable.iterations,
+                    session,
+                    self.observer,
+                )?;
                 self.history = restore_history(state, saver.settings.validation_fingerprint)?;
             }
             // Rename `_best.weights` only after loading, since this run may start from that file.
@@ -112,15 +130,15 @@ impl<'a> Trainer<'a> {
     }
 
     /// A resumed run must beat `_best.weights` to replace it, so this evaluates that file if its
-    /// mAP is unknown. If it cannot be compared, returns the reason, and the caller renames it.
-    fn evaluate_earlier_best(&mut self, starting_point: &StartingPoint) -> Result<Option<Warning>> {
+    /// score is unknown. If it cannot be compared, returns the reason, and the caller renames it.
+    fn evaluate_earlier_best(&mut self) -> Result<Option<Warning>> {
         let Some(saver) = &mut self.saver else { return Ok(None) };
         let best = saver.backup.names.weights(Checkpoint::Best);
-        let is_unscored = saver.best_map.is_none() && best.is_file();
+        let is_unscored = saver.best_score.is_none() && best.is_file();
         let Some(validation) = self.validation.as_mut().filter(|_| is_unscored) else {
             return Ok(None);
         };
-        if starting_point.completed == 0 {
+        if self.completed == 0 {
             return Ok(Some(Warning::new("this file is from an earlier run").in_file(&best)));
         }
         for session in self.replicas.sessions() {
@@ -129,9 +147,10 @@ impl<'a> Trainer<'a> {
             }
         }
         let summary = validation.run(&mut self.replicas, &mut self.feed.loader, self.observer)?;
-        if let Some(map) = summary.map(|summary| summary.mean_average_precision() as f32) {
-            self.observer.observe(Event::EarlierBestEvaluated { weights: &best, map });
-            saver.best_map = Some(map);
+        if let Some(summary) = summary {
+            let score = Validation::score(&summary, self.job.model.recipe.best_metric);
+            self.observer.observe(Event::EarlierBestEvaluated { weights: &best, score });
+            saver.best_score = Some(score);
         }
         Ok(None)
     }

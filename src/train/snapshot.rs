@@ -5,7 +5,7 @@ use super::{Event, History, Observer};
 use crate::backend::Store;
 use crate::error::{Result, Warning};
 use crate::format::state::{Array, Record, StateFile, StateWriter};
-use crate::recipe::{ALL_STATE, State};
+use crate::recipe::{ALL_STATE, State, state_code};
 use crate::session::Session;
 use std::io::{self, Write};
 
@@ -18,6 +18,8 @@ const AVERAGE: State = State { store: Store::Average, array: Array::Average, bat
 pub struct Snapshot<'a> {
     pub session: &'a mut Session,
     pub iteration: u64,
+    /// The number of images that have been trained on.
+    pub images: u64,
     pub history: &'a History,
 }
 
@@ -37,13 +39,24 @@ impl Snapshot<'_> {
     }
 
     pub fn write_state(&mut self, out: &mut dyn Write, record: Record) -> io::Result<()> {
-        let mut state = StateWriter::begin(out, record)?;
+        let delivers_average = self.session.delivers_average();
+        let mut state =
+            StateWriter::begin(out, Record { holds_average: delivers_average.into(), ..record })?;
         state.add_array(Array::LossHistory, bytemuck::cast_slice(self.history.losses.points()))?;
-        state.add_array(Array::MapHistory, bytemuck::cast_slice(self.history.maps.points()))?;
-        let optimiser = self.session.model().recipe.optimizer_state();
-        for State { array, store, .. } in
-            optimiser.chain(self.session.is_averaging().then_some(AVERAGE))
-        {
+        state
+            .add_array(Array::MapHistory, bytemuck::cast_slice(self.history.map.curve.points()))?;
+        if let points @ [_, ..] = self.history.map50_95.curve.points() {
+            state.add_array(Array::Map50To95History, bytemuck::cast_slice(points))?;
+        }
+        // Of the weights and their average, the state has the one that the weights file lacks.
+        let model = self.session.model();
+        let average = (self.session.is_averaging() && !delivers_average).then_some(AVERAGE);
+        let arrays = model.recipe.optimizer_state().chain(average);
+        if delivers_average {
+            let floats = model.stored_floats(0..model.layers.len());
+            self.session.write_live_weights(state.begin_array(Array::LiveWeights, floats)?)?;
+        }
+        for State { array, store, .. } in arrays {
             let floats = self.session.optimized_floats(store);
             if floats > 0 {
                 self.session.write_optimized(state.begin_array(array, floats)?, store)?;
@@ -56,30 +69,36 @@ impl Snapshot<'_> {
     }
 }
 
-/// Loads the optimiser's state into a session whose weights are already loaded.
+/// Loads the optimiser's state into a session that has loaded the weights file. The run goes on
+/// after iteration `completed` of `iterations`.
 pub fn restore_optimiser(
     state: &StateFile,
     completed: u64,
+    iterations: u64,
     session: &mut Session,
     observer: &mut dyn Observer,
 ) -> Result<()> {
+    if state.record().holds_average != 0 {
+        if session.model().recipe.delivers_average() {
+            session.start_averaging()?;
+        }
+        session
+            .load_live_weights(&|offset, floats| state.read(Array::LiveWeights, offset, floats))?;
+    }
+    let recipe = &session.model().recipe;
     let same_len =
         |entry: &State| state.floats(entry.array) == session.optimized_floats(entry.store);
     let mut arrays = Vec::new();
-    if ALL_STATE.iter().all(same_len) {
+    if state.record().optimizer == state_code(recipe.optimizer) && ALL_STATE.iter().all(same_len) {
         arrays.extend(ALL_STATE);
     } else {
         let warning = Warning::new("the state is that of another optimiser or other layers");
         let warning = warning.in_file(state.path()).remedy("resuming with fresh momentum");
         observer.observe(Event::Warning(&warning));
     }
-    // If max_batches was raised, averaging starts later, and the saved average may not apply yet.
-    let iterations = session.model().net.length.iterations().unwrap_or(0);
-    let averages = session
-        .model()
-        .recipe
-        .average
-        .is_some_and(|average| completed >= average.start(iterations));
+    // If the run was made longer, averaging starts later, and the saved average may not apply yet.
+    let averages = !recipe.delivers_average()
+        && recipe.average.is_some_and(|average| completed >= average.start(iterations));
     if averages && state.floats(Array::Average) > 0 && same_len(&AVERAGE) {
         arrays.push(AVERAGE);
         session.resume_averaging();
@@ -106,12 +125,17 @@ pub fn restore_optimiser(
 pub fn restore_history(state: &StateFile, validation_fingerprint: u64) -> Result<History> {
     let (record, known) = (state.record(), |score: f32| (!score.is_nan()).then_some(score));
     let mut history = History { average_loss: known(record.average_loss), ..History::default() };
+    read_series(state, Array::LossHistory, &mut history.losses)?;
+    read_series(state, Array::MapHistory, &mut history.map.curve)?;
+    read_series(state, Array::Map50To95History, &mut history.map50_95.curve)?;
     if record.validation_fingerprint == validation_fingerprint {
-        (history.map, history.best_map) = (known(record.map), known(record.best_map));
+        (history.map.latest, history.map.best) = (known(record.map), known(record.best_map));
+        if history.map.latest.is_some() && !history.map50_95.curve.points().is_empty() {
+            history.map50_95.latest = Some(record.map50_95);
+            history.map50_95.best = Some(record.best_map50_95);
+        }
         history.evaluations_since_best = record.evaluations_since_best;
     }
-    read_series(state, Array::LossHistory, &mut history.losses)?;
-    read_series(state, Array::MapHistory, &mut history.maps)?;
     Ok(history)
 }
 

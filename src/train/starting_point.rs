@@ -1,7 +1,7 @@
 //! Where a run begins: from scratch, from pretrained weights, or from another run's checkpoint.
 
 use super::names::{Checkpoint, is_state_of, state_paths};
-use super::{BackupNames, Event, Observer, TrainOptions};
+use super::{BackupNames, Completed, Event, Observer, TrainOptions};
 use crate::collective::World;
 use crate::error::{Error, Result, Warning};
 use crate::format::state::{StateFile, Unusable, checksum_of_file};
@@ -13,9 +13,10 @@ use std::path::Path;
 
 #[derive(Debug, Default)]
 pub struct StartingPoint {
-    /// The number of iterations already completed.
-    pub completed: u64,
+    pub completed: Completed,
     pub seed: u64,
+    /// The resumed run's `Record::optimizer`, or 0.
+    pub optimizer: u32,
     /// The resumed run's subdivisions, unless the cfg's batch or subdivisions have since changed.
     pub subdivisions: Option<usize>,
     /// The `.state` file saved with the weights, which holds the optimiser's state and the history.
@@ -37,8 +38,12 @@ impl StartingPoint {
         }
         let subdivisions =
             world.broadcast(starting_point.subdivisions.unwrap_or(0) as u64) as usize;
+        let Completed { iterations, images, epoch_images } = starting_point.completed;
+        let [iterations, images, epoch_images] =
+            [iterations, images, epoch_images].map(|count| world.broadcast(count));
         Ok(Self {
-            completed: world.broadcast(starting_point.completed),
+            completed: Completed { iterations, images, epoch_images },
+            optimizer: world.broadcast(starting_point.optimizer.into()) as u32,
             seed: world.broadcast(starting_point.seed),
             subdivisions: (subdivisions > 0).then_some(subdivisions),
             ..starting_point
@@ -71,6 +76,7 @@ impl StartingPoint {
         let record = starting_point.state.as_ref().map(StateFile::record);
         starting_point.seed =
             options.seed.or(record.map(|record| record.seed)).unwrap_or_else(new_seed);
+        starting_point.optimizer = record.map_or(0, |record| record.optimizer);
         starting_point.subdivisions = record
             .filter(|record| record.batch == model.net.batch as u64)
             .filter(|record| record.asked_subdivisions == model.net.subdivisions as u64)
@@ -98,9 +104,20 @@ impl StartingPoint {
             return Ok(Self::default());
         }
 
+        if state.is_none() && net.length.epochs().is_some() {
+            // Without a state, the count of images does not tell the epoch.
+            if let Some(warning) = why_no_state {
+                let remedy = "fine-tuning them from the first epoch, as with -clear";
+                observer.observe(Event::Warning(&warning.remedy(remedy)));
+            }
+            return Ok(Self::default());
+        }
+
         // The weights file counts images. Only the state records the batch size.
-        let batch = state.as_ref().map_or(net.batch as u64, |state| state.record().batch.max(1));
-        let completed = seen / batch;
+        let record = state.as_ref().map(StateFile::record);
+        let batch = record.map_or(net.batch as u64, |record| record.batch.max(1));
+        let by_epochs = record.filter(|record| record.epoch_images > 0);
+        let completed = by_epochs.map_or(seen / batch, |record| record.iteration);
         let count = format!("iteration {completed} ({seen} images at batch={batch})");
         if let Some(max_batches) = net.length.iterations().filter(|&last| completed >= last) {
             let cause = format!("these weights are at {count}, and max_batches is {max_batches}");
@@ -116,6 +133,8 @@ impl StartingPoint {
             );
             observer.observe(Event::Warning(&warning.remedy(remedy)));
         }
+        let epoch_images = by_epochs.map_or(0, |record| record.epoch_images);
+        let completed = Completed { iterations: completed, images: seen, epoch_images };
         Ok(Self { completed, state, ..Self::default() })
     }
 }

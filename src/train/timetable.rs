@@ -1,25 +1,40 @@
-//! The iterations at which a run resizes, evaluates and saves. A resumed run keeps the same ones.
+//! What each iteration trains on and at which rates, and when a run evaluates and saves. All of it
+//! follows from the cfg, the training set and the seed, so a resumed run keeps to the same.
 
-use super::Job;
+use super::pacing::{Pacing, RunSize};
 use super::sizes::RandomSizes;
+use super::{Epoch, Job, StartingPoint};
+use crate::error::{Error, Result};
 use crate::geometry::Size;
+use crate::loader::{BatchRequest, EpochBatch, Epochs, SampleSettings};
+use crate::model::Model;
+use crate::session::Iteration;
+use std::cmp::Reverse;
+use std::sync::Arc;
 use std::time::Duration;
 
-/// The fewest iterations between evaluations, however small the training set.
+/// In a run by iterations, the fewest between evaluations, however small the training set.
 const SHORTEST_EVALUATION_PERIOD: u64 = 100;
 /// Without `savelast=`, `_last.weights` is saved at most this often. On Google Drive each replaced
 /// file goes to the trash, where it counts against the quota.
 const DEFAULT_LAST_SAVE_INTERVAL: Duration = Duration::from_secs(180);
+/// As for `max_batches`.
+const MAX_ITERATIONS: u64 = i32::MAX as u64;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Timetable {
-    pub max_batches: u64,
-    /// The input size before any `random=` scaling.
+    model: Arc<Model>,
+    seed: u64,
+    pub pacing: Pacing,
+    /// In a run by epochs: their number, and how each is cut into mini-batches.
+    epochs: Option<(u64, Epochs)>,
+    /// The number of the last iteration.
+    pub iterations: u64,
+    /// The input size before any `random=` scaling or `rect=1` trimming.
     pub size: Size,
     pub batch: usize,
     pub subdivisions: usize,
     pub random: Option<RandomSizes>,
-    pub dynamic_minibatch: bool,
     evaluations: Option<Evaluations>,
     /// The iterations between checkpoints that are named by iteration, such as `_1000.weights`.
     pub numbered_weights_period: u64,
@@ -30,27 +45,53 @@ pub struct Timetable {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Evaluations {
-    first: u64,
-    period: u64,
+enum Evaluations {
+    ByIterations { first: u64, period: u64 },
+    ByEpochs { period: f32 },
+}
+
+impl Evaluations {
+    fn of(job: &Job) -> Option<Self> {
+        job.validation_set.as_ref()?;
+        let (net, epochs) = (&job.model.net, job.options.map_epochs);
+        if net.length.epochs().is_some() {
+            return Some(Self::ByEpochs { period: epochs.unwrap_or(1.0) });
+        }
+        let images = f64::from(epochs.unwrap_or(4.0)) * job.training_set.len() as f64;
+        let period = SHORTEST_EVALUATION_PERIOD.max((images / net.batch as f64) as u64);
+        Some(Self::ByIterations { first: period.max(job.model.recipe.schedule.burn_in), period })
+    }
+
+    fn next(self, iteration: u64, pacing: &Pacing) -> u64 {
+        match self {
+            Self::ByIterations { first, period } => {
+                let wait = iteration.saturating_sub(first).next_multiple_of(period);
+                first.saturating_add(wait).min(pacing.iterations())
+            }
+            Self::ByEpochs { period } => pacing.end_of_period(iteration, period),
+        }
+    }
 }
 
 impl Timetable {
-    pub fn new(job: &Job, size: Size, subdivisions: usize) -> Self {
+    pub fn new(job: &Job, start: &StartingPoint, size: Size, subdivisions: usize) -> Result<Self> {
         let (net, options) = (&job.model.net, &job.options);
-        let images = f64::from(options.map_epochs) * job.training_set.len() as f64;
-        let period = SHORTEST_EVALUATION_PERIOD.max((images / net.batch as f64) as u64);
-        let first = period.max(job.model.recipe.schedule.burn_in);
-        let max_batches = net.length.iterations().unwrap_or(0);
-        let default_period = if max_batches < 10_000 { 1000 } else { 10_000 };
-        Self {
-            max_batches,
+        let pacing = pacing(job, start, subdivisions)?;
+        let settings = SampleSettings::new(&job.model, start.seed)?;
+        let cut = || Epochs::new(&job.training_set, &settings, net.batch / subdivisions);
+        let iterations = pacing.iterations();
+        let default_period = if iterations < 10_000 { 1000 } else { 10_000 };
+        Ok(Self {
+            model: Arc::clone(&job.model),
+            seed: start.seed,
+            pacing,
+            epochs: net.length.epochs().map(|count| (count, cut())),
+            iterations,
             size,
             batch: net.batch,
             subdivisions,
             random: RandomSizes::new(size, net.resize_step, job.detector.random),
-            dynamic_minibatch: net.dynamic_minibatch,
-            evaluations: options.map.then_some(Evaluations { first, period }),
+            evaluations: Evaluations::of(job),
             numbered_weights_period: options
                 .save_weights
                 .or(job.data.save_weights)
@@ -60,29 +101,100 @@ impl Timetable {
                 Some(_) => Duration::ZERO,
                 None => DEFAULT_LAST_SAVE_INTERVAL,
             },
+        })
+    }
+
+    /// The largest input that a job can train on, whatever its subdivisions.
+    pub fn largest_size(job: &Job) -> Size {
+        let (size, step) = (job.model.net.input.size(), job.model.net.resize_step);
+        RandomSizes::new(size, step, job.detector.random).map_or(size, |random| random.largest())
+    }
+
+    pub fn iteration(&self, number: u64) -> Iteration {
+        let batch = self.full_batch_shape(number).1 * self.subdivisions;
+        Iteration {
+            number,
+            last: self.iterations,
+            seed: self.seed,
+            rates: self.model.recipe.rates(&self.pacing.position(number), self.seed),
+            mini_batches: self.mini_batches(number),
+            batch,
+            images_seen: match self.epochs {
+                Some(_) => self.pacing.images_after(number - 1),
+                // Darknet's count, which is off with `dynamic_minibatch`.
+                None => (number - 1) * batch as u64,
+            },
         }
     }
 
-    /// Returns an iteration's input size, and the number of images in each of its mini-batches.
-    pub fn batch_shape(&self, iteration: u64, seed: u64) -> (Size, usize) {
-        let size = self.random.map(|random| random.at(iteration, self.max_batches, seed));
-        self.batch_shape_at_size(size.unwrap_or(self.size))
+    /// `None` in a run by iterations.
+    pub fn epoch_of(&self, iteration: u64) -> Option<Epoch> {
+        let &(last, _) = self.epochs.as_ref()?;
+        Some(Epoch { number: self.pacing.epoch_of(iteration) + 1, last })
     }
 
-    /// Every value that `batch_shape` can return.
+    pub fn mini_batches(&self, iteration: u64) -> usize {
+        self.pacing.mini_batches(iteration).count()
+    }
+
+    /// Mini-batch `index` of an iteration, as the loader is asked for it.
+    pub fn request(&self, iteration: u64, index: usize) -> BatchRequest {
+        let (size, images) = self.full_batch_shape(iteration);
+        let Some((count, epochs)) = &self.epochs else {
+            return BatchRequest::random(iteration, index, images, size);
+        };
+        let (epoch, in_epoch) = self.pacing.epoch_and_index(self.number_of(iteration, index));
+        let EpochBatch { first_image, images, size } =
+            epochs.mini_batch(epoch, in_epoch as usize, size);
+        let mosaic = self.model.net.augment.has_mosaic_in(epoch, *count);
+        BatchRequest { iteration, index, epoch: Some(epoch), first_image, images, size, mosaic }
+    }
+
+    pub fn requests(&self, iteration: u64) -> impl Iterator<Item = BatchRequest> {
+        (0..self.mini_batches(iteration)).map(move |index| self.request(iteration, index))
+    }
+
+    /// See [`Pacing::progress`].
+    pub fn progress(&self, request: &BatchRequest) -> f32 {
+        self.pacing.progress(self.number_of(request.iteration, request.index))
+    }
+
+    fn number_of(&self, iteration: u64, index: usize) -> u64 {
+        self.pacing.end_of(iteration - 1) + index as u64
+    }
+
+    /// An iteration's input size and mini-batch, before an epoch's end or `rect=1` reduces them.
+    pub fn full_batch_shape(&self, iteration: u64) -> (Size, usize) {
+        let size = self.random.map(|random| random.at(iteration, self.iterations, self.seed));
+        self.full_batch_shape_at(size.unwrap_or(self.size))
+    }
+
+    fn full_batch_shape_at(&self, size: Size) -> (Size, usize) {
+        let images = self.batch / self.subdivisions;
+        let dynamic = self.random.filter(|_| self.model.net.dynamic_minibatch);
+        (size, dynamic.map_or(images, |random| random.dynamic_mini_batch(images, size)))
+    }
+
+    /// Every size and number of images that `request` can return.
     pub fn batch_shapes(&self) -> Vec<(Size, usize)> {
         let sizes = self.random.map_or_else(|| vec![self.size], |random| random.all());
-        sizes.into_iter().map(|size| self.batch_shape_at_size(size)).collect()
+        let mut shapes: Vec<_> = sizes.into_iter().flat_map(|size| self.shapes_at(size)).collect();
+        // With `rect=1`, two of `random=`'s sizes may be trimmed to the same.
+        shapes.sort_by_key(|&(size, images)| (size.width, size.height, Reverse(images)));
+        shapes.dedup();
+        shapes
     }
 
     pub fn largest_batch_shape(&self) -> (Size, usize) {
-        self.batch_shape_at_size(self.random.map_or(self.size, |random| random.largest()))
+        self.shapes_at(self.random.map_or(self.size, |random| random.largest()))[0]
     }
 
-    fn batch_shape_at_size(&self, size: Size) -> (Size, usize) {
-        let images = self.batch / self.subdivisions;
-        let dynamic = self.random.filter(|_| self.dynamic_minibatch);
-        (size, dynamic.map_or(images, |random| random.dynamic_mini_batch(images, size)))
+    /// Largest first.
+    fn shapes_at(&self, size: Size) -> Vec<(Size, usize)> {
+        match &self.epochs {
+            Some((_, epochs)) => epochs.shapes(size),
+            None => vec![self.full_batch_shape_at(size)],
+        }
     }
 
     pub fn resizes_at(&self, iteration: u64) -> bool {
@@ -91,9 +203,7 @@ impl Timetable {
 
     /// The first iteration at or after `iteration` that is followed by an evaluation.
     pub fn next_evaluation(&self, iteration: u64) -> Option<u64> {
-        let Evaluations { first, period } = self.evaluations?;
-        let wait = iteration.saturating_sub(first).next_multiple_of(period);
-        Some(first.saturating_add(wait).min(self.max_batches))
+        self.evaluations.map(|evaluations| evaluations.next(iteration, &self.pacing))
     }
 
     pub fn evaluates_at(&self, iteration: u64) -> bool {
@@ -110,26 +220,40 @@ impl Timetable {
     }
 }
 
+fn pacing(job: &Job, start: &StartingPoint, subdivisions: usize) -> Result<Pacing> {
+    let (model, images) = (&job.model, job.training_set.len() as u64);
+    let [mini_batch, subdivisions] =
+        [model.net.batch / subdivisions, subdivisions].map(|n| n as u64);
+    let size = RunSize { length: model.net.length, images, mini_batch, subdivisions };
+    // `StartingPoint` has already refused weights that have reached `max_batches`.
+    let epochs = size.length.epochs().unwrap_or(0);
+    let Some(pacing) = Pacing::new(size, &model.recipe.warmup, start.completed) else {
+        let error = Error::new(format!("these weights have been trained for all {epochs} epochs"));
+        let error = error.in_file(job.options.weights.as_ref().unwrap_or(&model.path));
+        return Err(error.remedy("add -clear to train on them from the start, or raise epochs"));
+    };
+    if pacing.iterations() > MAX_ITERATIONS {
+        let cause =
+            format!("{epochs} epochs of {images} images are over {MAX_ITERATIONS} iterations");
+        return Err(Error::new(cause).in_file(&model.path).remedy("lower epochs"));
+    }
+    Ok(pacing)
+}
+
 #[cfg(test)]
 mod tests {
+    use super::super::pacing::Completed;
     use super::*;
+    use crate::recipe::{Length, Warmup};
 
     #[test]
     fn evaluations_start_after_burn_in_and_include_the_last_iteration() {
-        let timetable = Timetable {
-            max_batches: 1500,
-            size: Size::new(416, 416),
-            batch: 64,
-            subdivisions: 8,
-            random: None,
-            dynamic_minibatch: false,
-            evaluations: Some(Evaluations { first: 1000, period: 150 }),
-            numbered_weights_period: 1000,
-            last_weights_period: 100,
-            min_last_save_interval: Duration::ZERO,
-        };
-        let due: Vec<_> = (0..=1500).filter(|&t| timetable.evaluates_at(t)).collect();
+        let length = Length::Iterations(1500);
+        let size = RunSize { length, images: 100, mini_batch: 8, subdivisions: 8 };
+        let pacing = Pacing::new(size, &Warmup::default(), Completed::default()).unwrap();
+        let next = |t| Evaluations::ByIterations { first: 1000, period: 150 }.next(t, &pacing);
+        let due: Vec<_> = (0..=1500).filter(|&t| next(t) == t).collect();
         assert_eq!(due, [1000, 1150, 1300, 1450, 1500]);
-        assert_eq!([1, 1001].map(|t| timetable.next_evaluation(t)), [Some(1000), Some(1150)]);
+        assert_eq!([1, 1001].map(next), [1000, 1150]);
     }
 }

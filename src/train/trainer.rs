@@ -8,7 +8,7 @@ use super::validation::Validation;
 use super::{Ending, Event, History, Job, Observer, Progress, Step, Summary, Timetable};
 use crate::collective::World;
 use crate::error::Result;
-use crate::session::{Iteration, Session};
+use crate::session::Session;
 use std::time::Instant;
 
 /// A training run, with all its memory allocated. Under MPI, each rank has one.
@@ -17,7 +17,6 @@ pub struct Trainer<'a> {
     pub(super) observer: &'a mut dyn Observer,
     pub(super) world: World,
     pub(super) timetable: Timetable,
-    pub(super) seed: u64,
     /// Must be dropped before `replicas`, to unpin its buffers while the GPU is still open.
     pub(super) feed: Prefetcher,
     pub(super) replicas: Replicas,
@@ -55,7 +54,7 @@ impl Trainer<'_> {
         if self.world.max(has_plateaued.into()) != 0 {
             return Ok(Ending::NoImprovement);
         }
-        self.feed.start_at(self.completed + 1);
+        self.feed.start_after(self.completed);
         loop {
             let Some(mut progress) = self.step()? else { return Ok(Ending::Stopped) };
             if self.divergence.has_diverged() {
@@ -76,53 +75,50 @@ impl Trainer<'_> {
     /// Runs one iteration. Returns `None`, with the weights unchanged, if it was stopped midway.
     fn step(&mut self) -> Result<Option<Progress>> {
         let (started, number) = (Instant::now(), self.completed + 1);
-        let (size, mini_batch) = self.timetable.batch_shape(number, self.seed);
-        if self.timetable.resizes_at(number) {
+        let timetable = &self.timetable;
+        if timetable.resizes_at(number) {
+            let (size, mini_batch) = timetable.full_batch_shape(number);
             self.observer.observe(Event::Resized { size, mini_batch });
         }
-        let (model, mini_batches) = (&self.job.model, self.timetable.subdivisions);
-        let batch = mini_batch * mini_batches;
-        let (seed, last) = (self.seed, self.timetable.max_batches);
-        let rates = model.recipe.rates(&crate::recipe::Position::of_iteration(number, last), seed);
-        let (rate, images_seen) = (rates.rate, self.completed * batch as u64);
-        let iteration = Iteration { number, last, seed, rates, mini_batches, batch, images_seen };
+        let iteration = timetable.iteration(number);
+        let images = timetable.requests(number).map(|request| request.images).sum();
 
         // Several ranks must stop together, so only a single process may stop mid-iteration.
         let mut source = self.feed.source(number, self.observer, self.world.ranks() == 1);
-        let outcome = self.replicas.step(&iteration, mini_batches, &mut source);
+        let outcome = self.replicas.step(&iteration, images, &mut source);
         let Some(outcome) = outcome? else { return Ok(None) };
         let waited = source.waited;
         self.completed = number;
 
-        let loss = outcome.loss;
+        let (loss, history, pacing) = (outcome.loss, &mut self.history, &timetable.pacing);
         self.divergence.record_step(!outcome.skipped);
-        if loss.is_finite() {
-            self.history.add_loss(number, self.timetable.max_batches, loss);
+        if loss.total.is_finite() {
+            history.add_loss(number, timetable.iterations, loss.total);
         }
         let mut progress = Progress {
             iteration: number,
-            max_iterations: self.timetable.max_batches,
-            size,
+            max_iterations: timetable.iterations,
+            epoch: timetable.epoch_of(number),
+            mini_batches: iteration.mini_batches,
+            mini_batches_left: pacing.total_mini_batches() - pacing.end_of(number),
+            size: timetable.request(number, iteration.mini_batches - 1).size,
             loss,
-            average_loss: self.history.average_loss.unwrap_or(loss),
-            rate,
+            average_loss: history.average_loss.unwrap_or(loss.total),
+            rate: iteration.rates.rate,
             skipped: outcome.skipped,
             busy: started.elapsed().saturating_sub(waited),
             waited,
-            batch,
-            images: number * batch as u64,
+            batch: images,
+            images: iteration.images_seen + images as u64,
             hours_left: self.hours_left,
             evaluated: false,
-            map: self.history.map,
-            best_map: self.history.best_map,
+            map: history.map.latest,
+            best_map: history.map.best,
+            map50_95: history.map50_95.latest,
+            best_map50_95: history.map50_95.best,
         };
-        let next_evaluation = self.timetable.next_evaluation(number);
-        let step = Step {
-            mini_batch,
-            losses: outcome.losses,
-            averaging: outcome.averaging,
-            next_evaluation,
-        };
+        let next_evaluation = timetable.next_evaluation(number);
+        let step = Step { losses: outcome.losses, averaging: outcome.averaging, next_evaluation };
         self.observer.observe(Event::Stepped(&step, &progress));
         progress.hours_left = Some(self.estimate_hours_left(&progress));
         Ok(Some(progress))
@@ -130,22 +126,22 @@ impl Trainer<'_> {
 
     /// Estimates the time left from a moving average of the iterations' durations.
     fn estimate_hours_left(&mut self, progress: &Progress) -> f64 {
-        let left = (progress.max_iterations - progress.iteration) as f64;
+        let left = progress.mini_batches_left as f64 / progress.mini_batches as f64;
         let hours = left * (progress.busy + progress.waited).as_secs_f64() / 3600.0;
         *self.hours_left.insert(self.hours_left.map_or(hours, |mean| 0.99 * mean + 0.01 * hours))
     }
 
     fn evaluate(&mut self, progress: &mut Progress) {
         progress.evaluated = self.measure_and_keep_best();
-        (progress.map, progress.best_map) = (self.history.map, self.history.best_map);
-        if self.validation.is_some() {
-            self.feed.start_at(self.completed + 1);
-        }
+        let History { map, map50_95, .. } = &self.history;
+        (progress.map, progress.best_map) = (map.latest, map.best);
+        (progress.map50_95, progress.best_map50_95) = (map50_95.latest, map50_95.best);
+        self.feed.start_after(self.completed);
     }
 
     /// Repeats an evaluation that was interrupted before resuming. Returns whether it gave a mAP.
     fn run_missed_evaluation(&mut self) -> bool {
-        let last_evaluated = self.history.maps.points().last().map(|point| point.iteration);
+        let last_evaluated = self.history.map.curve.points().last().map(|point| point.iteration);
         let has_state = self.history.average_loss.is_some();
         has_state
             && self.timetable.evaluates_at(self.completed)
@@ -154,8 +150,7 @@ impl Trainer<'_> {
     }
 
     fn is_out_of_patience(&self) -> bool {
-        let patience = self.job.options.patience;
-        patience.is_some_and(|patience| self.history.evaluations_since_best >= patience)
+        self.job.patience().is_some_and(|patience| self.history.evaluations_since_best >= patience)
     }
 
     /// Evaluates, and saves `_best.weights` if it is beaten. Returns false if no mAP was measured.
@@ -163,21 +158,23 @@ impl Trainer<'_> {
         let Some(validation) = &mut self.validation else { return false };
         let measured = validation.run(&mut self.replicas, &mut self.feed.loader, self.observer);
         let Some(summary) = self.report_failure(measured).flatten() else { return false };
-        let map = summary.mean_average_precision() as f32;
-        self.history.add_map(self.completed, map);
-        let to_beat = self.saver.as_ref().and_then(|saver| saver.best_map);
-        let is_best = to_beat.is_none_or(|best| map >= best) && !self.divergence.is_suspect();
+        let (map, metric) = (summary.mean_average_precision(), self.job.model.recipe.best_metric);
+        let map50_95 = summary.map50_95.map(|map| map as f32);
+        self.history.add_maps(self.completed, map as f32, map50_95, metric);
+        let score = Validation::score(&summary, metric);
+        let to_beat = self.saver.as_ref().and_then(|saver| saver.best_score);
+        let is_best = to_beat.is_none_or(|best| score >= best) && !self.divergence.is_suspect();
         let iteration = self.completed;
         self.observer.observe(Event::Evaluated { iteration, summary: &summary, is_best });
         if is_best {
-            self.save_best(map);
+            self.save_best(score);
         }
         true
     }
 
     /// The reason to end after this iteration, if any. All ranks return the same value.
     fn ending(&mut self) -> Option<Ending> {
-        if self.completed == self.timetable.max_batches {
+        if self.completed == self.timetable.iterations {
             return Some(Ending::Finished);
         }
         let has_plateaued =

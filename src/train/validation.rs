@@ -8,6 +8,7 @@ use crate::eval::coco::Extent;
 use crate::eval::{Difficult, Evaluator, LOWEST_SCORE, ScoringSettings, Summary};
 use crate::loader::{EvaluationFeed, Loader};
 use crate::model::InputFormat;
+use crate::recipe::Metric;
 use crate::rng;
 use crate::session::Inference;
 use std::cell::RefCell;
@@ -23,7 +24,7 @@ pub struct Validation {
 }
 
 impl Validation {
-    /// Returns `None` without `-map`, as do `loader_input` and `inference`.
+    /// Returns `None` if the run does not evaluate, as do `loader_input` and `inference`.
     pub fn new(job: &Job) -> Option<Self> {
         job.validation_set.as_ref()?;
         let settings = ScoringSettings {
@@ -60,7 +61,8 @@ impl Validation {
         job.validation_set.as_ref().map_or(0, |_| detector + scorer)
     }
 
-    /// Hashes the labels, input size and IoU threshold. Only mAPs with equal hashes are comparable.
+    /// Hashes the labels and the settings that affect a score. Only scores with equal hashes are
+    /// comparable.
     pub fn fingerprint(job: &Job) -> u64 {
         let Some(dataset) = &job.validation_set else { return 0 };
         let net = &job.model.net;
@@ -68,11 +70,32 @@ impl Validation {
         let truths =
             (0..dataset.len()).flat_map(|image| bytemuck::cast_slice(dataset.truths(image)));
         let words = truths.map(|&word: &u32| word.into()).chain(settings.map(|n| n as u64));
+        // These are hashed only if they are set, so that older state files keep their fingerprint.
+        let by_map50_95 = (job.model.recipe.best_metric == Metric::Map50To95).then_some(0);
+        let words =
+            words.chain(net.letter_box_stride.map(|stride| stride as u64)).chain(by_map50_95);
         words.fold(job.options.iou_thresh.to_bits().into(), rng::bits)
     }
 
-    /// Evaluates, dropping training's pending loads. Returns `None` if the observer asked to stop.
+    pub fn score(summary: &Summary, metric: Metric) -> f32 {
+        let score = match metric {
+            Metric::Map => summary.mean_average_precision(),
+            Metric::Map50To95 => summary.map50_95.expect("it is measured if it is watched"),
+        };
+        score as f32
+    }
+
+    /// Evaluates the weights that the run delivers. Returns `None` if the observer asked to stop.
     pub fn run(
+        &mut self,
+        replicas: &mut Replicas,
+        loader: &mut Loader,
+        observer: &mut dyn Observer,
+    ) -> Result<Option<Summary>> {
+        replicas.with_delivered_weights(|replicas| self.evaluate(replicas, loader, observer))?
+    }
+
+    fn evaluate(
         &mut self,
         replicas: &mut Replicas,
         loader: &mut Loader,
@@ -112,7 +135,7 @@ fn detection_settings(job: &Job) -> DetectionSettings {
 }
 
 fn wants_map50_95(job: &Job) -> bool {
-    job.detector.max_detections.is_some()
+    job.detector.max_detections.is_some() || job.model.recipe.best_metric == Metric::Map50To95
 }
 
 fn most_truths(job: &Job) -> usize {

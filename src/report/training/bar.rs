@@ -1,6 +1,7 @@
 //! The progress bar that replaces Darknet's per-iteration lines on a terminal.
 
 use crate::os;
+use crate::recipe::Metric;
 use crate::train::Progress;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use std::fmt::Write;
@@ -14,6 +15,7 @@ pub struct TrainingBar {
     bar: ProgressBar,
     /// Exponentially decaying sums, whose ratios are the recent rates.
     iterations: f64,
+    mini_batches: f64,
     images: f64,
     seconds: f64,
     seconds_waited: f64,
@@ -31,7 +33,14 @@ impl TrainingBar {
             .with_style(style.ok()?)
             .with_position(completed);
         bar.tick();
-        Some(Self { bar, iterations: 0.0, images: 0.0, seconds: 0.0, seconds_waited: 0.0 })
+        Some(Self {
+            bar,
+            iterations: 0.0,
+            mini_batches: 0.0,
+            images: 0.0,
+            seconds: 0.0,
+            seconds_waited: 0.0,
+        })
     }
 
     pub fn suspend(&self, print: impl FnOnce()) {
@@ -42,20 +51,35 @@ impl TrainingBar {
         let seconds = (progress.busy + progress.waited).as_secs_f64();
         let decay = (-seconds / DECAY_SECONDS).exp();
         self.iterations = self.iterations * decay + 1.0;
+        self.mini_batches = self.mini_batches * decay + progress.mini_batches as f64;
         self.images = self.images * decay + progress.batch as f64;
         self.seconds = self.seconds * decay + seconds;
         self.seconds_waited = self.seconds_waited * decay + progress.waited.as_secs_f64();
 
-        let left = (progress.max_iterations - progress.iteration) as f64;
-        self.bar.set_prefix(format!("{} left", h_mm_ss(left * self.seconds / self.iterations)));
+        let left = progress.mini_batches_left as f64 * self.seconds / self.mini_batches;
+        let epoch = progress.epoch.map(|epoch| format!("epoch {}/{}  ", epoch.number, epoch.last));
+        self.bar.set_prefix(format!("{}{} left", epoch.unwrap_or_default(), h_mm_ss(left)));
         self.bar.set_message(self.status_text(progress));
         self.bar.set_position(progress.iteration);
     }
 
     fn status_text(&self, progress: &Progress) -> String {
         let mut text = format!("loss {:.3}", progress.average_loss);
-        if let Some((map, best)) = progress.map.zip(progress.best_map) {
-            _ = write!(text, "  mAP {:.1}% (best {:.1}%)", map * 100.0, best * 100.0);
+        for (part, loss) in progress.loss.parts() {
+            _ = write!(text, "  {} {loss:.2}", part.name());
+        }
+        for (metric, scores) in [
+            (Metric::Map, progress.map.zip(progress.best_map)),
+            (Metric::Map50To95, progress.map50_95.zip(progress.best_map50_95)),
+        ] {
+            let Some((latest, best)) = scores else { continue };
+            _ = write!(
+                text,
+                "  {} {:.1}% (best {:.1}%)",
+                metric.name(),
+                latest * 100.0,
+                best * 100.0
+            );
         }
         let (speed, memory) = (self.images / self.seconds, os::memory_use().resident >> 20);
         _ = write!(text, "  {speed:.*} img/s  {memory} MiB", usize::from(speed < 100.0));

@@ -21,12 +21,13 @@ const FINE_GRID: Colour = [236; 3];
 const GRID: Colour = [170; 3];
 const BLUE: Colour = [20, 70, 220];
 const RED: Colour = [215, 30, 30];
+const GREEN: Colour = [0, 130, 60];
 
 pub struct Chart {
     picture: Picture,
     /// Whether the picture is an earlier chart, which is drawn on and never cleared.
     is_inherited: bool,
-    max_batches: u64,
+    iterations: u64,
     max_loss: f32,
 }
 
@@ -39,20 +40,20 @@ pub struct Caption {
 impl Chart {
     pub const BYTES: usize = SIZE.area() * 3;
 
-    pub fn new(max_batches: u64, max_loss: f32) -> Self {
+    pub fn new(iterations: u64, max_loss: f32) -> Self {
         let picture = Picture::new(SIZE, 3, 255);
-        Self { picture, is_inherited: false, max_batches, max_loss }
+        Self { picture, is_inherited: false, iterations, max_loss }
     }
 
     /// A chart that is drawn on top of an earlier one, such as that of a resumed Darknet run.
-    pub fn inheriting(path: &Path, max_batches: u64, max_loss: f32) -> Result<Self> {
+    pub fn inheriting(path: &Path, iterations: u64, max_loss: f32) -> Result<Self> {
         if Header::read(path)?.size() != SIZE {
             return Err(
                 Error::new("a chart has 1000 x 1000 pixels, and this has not").in_file(path)
             );
         }
         let picture = Picture::open(path, 3)?.0;
-        Ok(Self { picture, is_inherited: true, max_batches, max_loss })
+        Ok(Self { picture, is_inherited: true, iterations, max_loss })
     }
 
     pub fn draw(&mut self, history: &History, caption: Caption) -> &Picture {
@@ -63,7 +64,8 @@ impl Chart {
         for &point in history.losses.points() {
             self.picture.disc(self.to_pixel(point, self.max_loss), 1, BLUE);
         }
-        self.draw_maps(history.maps.points());
+        self.draw_maps(history.map.curve.points(), RED);
+        self.draw_maps(history.map50_95.curve.points(), GREEN);
         self.draw_caption(history, caption);
         &self.picture
     }
@@ -71,7 +73,7 @@ impl Chart {
     fn to_pixel(&self, point: Point, top_value: f32) -> (i32, i32) {
         let offset =
             |share: f32| ((share * PLOT_SIDE as f32).round() as i32).clamp(0, PLOT_SIDE - 1);
-        let progress = point.iteration / self.max_batches as f32;
+        let progress = point.iteration / self.iterations as f32;
         (LEFT + offset(progress), BOTTOM - offset(point.value / top_value))
     }
 
@@ -87,18 +89,18 @@ impl Chart {
             let y = (BOTTOM - offset - FONT_SIZE / 2).max(0);
             let loss = format_g(self.max_loss * share);
             self.draw_label((LEFT - 6 - width(&loss), y), &loss, BLUE);
-            let iteration = (self.max_batches * tenth as u64 / 10).to_string();
+            let iteration = (self.iterations * tenth as u64 / 10).to_string();
             self.draw_label((LEFT + offset - width(&iteration) / 2, BOTTOM + 4), &iteration, BLACK);
         }
     }
 
-    /// Draws the mAP curve, and labels its best and its latest point.
-    fn draw_maps(&mut self, maps: &[Point]) {
+    /// Draws a mAP curve, and labels its best and its latest point.
+    fn draw_maps(&mut self, maps: &[Point], colour: Colour) {
         for pair in maps.windows(2) {
-            self.picture.line(self.to_pixel(pair[0], 1.0), self.to_pixel(pair[1], 1.0), 2, RED);
+            self.picture.line(self.to_pixel(pair[0], 1.0), self.to_pixel(pair[1], 1.0), 2, colour);
         }
         for &point in maps {
-            self.picture.disc(self.to_pixel(point, 1.0), 3, RED);
+            self.picture.disc(self.to_pixel(point, 1.0), 3, colour);
         }
         let best = maps.iter().max_by(|a, b| a.value.total_cmp(&b.value));
         let latest = maps.last().filter(|&latest| Some(latest) != best && !self.is_inherited);
@@ -107,7 +109,7 @@ impl Chart {
             let ((x, y), text) =
                 (self.to_pixel(point, 1.0), format!("{:.1}%", point.value * 100.0));
             let y = if y < rise { y + 8 } else { (y - rise).min(BOTTOM - FONT_SIZE) };
-            self.draw_label((x - width(&text) / 2, y), &text, RED);
+            self.draw_label((x - width(&text) / 2, y), &text, colour);
         }
     }
 
@@ -121,7 +123,12 @@ impl Chart {
         self.picture.fill((0, BOTTOM + FONT_SIZE + 5), (PICTURE_SIDE, PICTURE_SIDE), WHITE);
         let y = PICTURE_SIDE - FONT_SIZE - 12;
         self.draw_label((LEFT, y), &text, BLACK);
-        self.draw_label((PICTURE_SIDE - 190, y), "loss", BLUE);
+        let mut loss_x = PICTURE_SIDE - 190;
+        if !history.map50_95.curve.points().is_empty() {
+            self.draw_label((PICTURE_SIDE - 150 - width("mAP50-95"), y), "mAP50-95", GREEN);
+            loss_x -= width("mAP50-95") + 14;
+        }
+        self.draw_label((loss_x, y), "loss", BLUE);
         self.draw_label((PICTURE_SIDE - 136, y), "mAP, 0 to 100%", RED);
     }
 
@@ -140,6 +147,7 @@ fn width(text: &str) -> i32 {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::recipe::Metric;
 
     fn colour_at(picture: &Picture, (x, y): (usize, usize)) -> &[u8] {
         &picture.data()[(y * SIZE.width + x) * 3..][..3]
@@ -149,7 +157,7 @@ mod tests {
     fn points_lie_where_darknet_puts_them_also_on_an_inherited_chart() {
         let mut history = History::default();
         history.add_loss(500, 1000, 5.0);
-        history.add_map(100, 0.9);
+        history.add_maps(100, 0.9, Some(0.6), Metric::Map);
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("chart.png");
         Chart::new(1000, 20.0).draw(&history, Caption::default()).save(&path, 0).unwrap();
@@ -160,6 +168,7 @@ mod tests {
         let picture = chart.draw(&later, Caption::default());
         assert_eq!(colour_at(picture, (530, 705)), BLUE);
         assert_eq!(colour_at(picture, (154, 94)), RED);
+        assert_eq!(colour_at(picture, (154, 376)), GREEN);
         assert_eq!(colour_at(picture, (765, 470)), BLUE);
     }
 }

@@ -1,15 +1,20 @@
-//! Prints Darknet's training output, character for character, since scripts parse it.
+//! Prints Darknet's training output, character for character, since scripts parse it. What
+//! Darknet does not have, such as epochs, goes on lines of its own.
 
 use crate::eval;
 use crate::geometry::{Overlap, Size};
+use crate::loader::BatchRequest;
 use crate::model::Model;
 use crate::objective::Objective;
 use crate::objective::anchors::LossStatistics;
 use crate::objective::yolo::Yolo;
+use crate::ops::LossSums;
 use crate::os::{err, out, outln};
+use crate::recipe::Metric;
 use crate::report::{map, network};
 use crate::session::Averaging;
-use crate::train::{Progress, Step, Timetable};
+use crate::train::{Epoch, Job, Progress, Step, Timetable};
+use std::cell::LazyCell;
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -55,6 +60,19 @@ pub fn format_g(value: f32) -> String {
     }
 }
 
+/// Prints what was settled only once the training set was known, if anything.
+pub fn print_recipe(job: &Job, timetable: &Timetable) {
+    let Model { net, recipe, .. } = &*job.model;
+    if let Some(epochs) = net.length.epochs() {
+        let (images, iterations) = (job.training_set.len(), timetable.iterations);
+        outln!("Epochs: {epochs} of {images} images each, in {iterations} iterations");
+    }
+    if recipe.is_automatic() {
+        let (name, rate) = (recipe.optimizer_name(), format_g(recipe.schedule.learning_rate));
+        outln!("optimizer=auto chose {name}, at a learning rate of {rate}");
+    }
+}
+
 impl Console {
     pub fn new(model: Arc<Model>, iou_thresh: f32) -> Self {
         Self {
@@ -96,32 +114,38 @@ impl Console {
         network::print_heads(&self.model);
     }
 
-    pub fn print_resize(timetable: &Timetable, size: Size, mini_batch: usize) {
+    pub fn print_resize(&self, timetable: &Timetable, size: Size, mini_batch: usize) {
         let Some(random) = timetable.random else { return };
         outln!("Resizing, random_coef = {:.2} ", random.limit);
-        if timetable.dynamic_minibatch {
+        if self.model.net.dynamic_minibatch {
             outln!("\n {} x {}  (batch = {mini_batch}) ", size.width, size.height);
         } else {
             outln!("\n {} x {} ", size.width, size.height);
         }
     }
 
-    pub fn print_iteration(&mut self, step: &Step<'_>, progress: &Progress) {
+    pub fn print_iteration(&mut self, timetable: &Timetable, step: &Step<'_>, progress: &Progress) {
         self.evaluating_since = None;
         let is_slow = std::mem::replace(&mut self.past_first_iteration, true)
             && progress.waited > SLOW_LOADING;
         let remark = if is_slow { " - performance bottleneck on CPU or Disk HDD/SSD" } else { "" };
         outln!("Loaded: {:.6} seconds{remark}", progress.waited.as_secs_f64());
-        self.print_head_losses(step, progress.size);
+        let heads = self.model.trained_heads().count();
+        for (request, losses) in
+            timetable.requests(progress.iteration).zip(step.losses.chunks(heads))
+        {
+            self.print_head_losses(&request, losses);
+        }
         match step.averaging {
             Some(Averaging::Started) => outln!(" EMA initialization "),
             Some(Averaging::Applied) => outln!(" ema_apply() "),
             None => {}
         }
+        print_epoch_and_parts(progress);
         self.print_status(step, progress);
         let Progress { iteration, images, .. } = progress;
         let [loss, average, rate] =
-            [progress.loss, progress.average_loss, progress.rate].map(Fixed);
+            [progress.loss.total, progress.average_loss, progress.rate].map(Fixed);
         let (seconds, hours) = (progress.busy.as_secs_f64(), progress.hours_left.unwrap_or(-1.0));
         outln!(
             "\n {iteration}: {loss}, {average} avg loss, {rate} rate, {seconds:.6} seconds, \
@@ -138,30 +162,35 @@ impl Console {
                 let (iou, map, best) = (self.iou_thresh, map * 100.0, best * 100.0);
                 out!("\n Last accuracy mAP@{iou:.2} = {map:.2} %, best = {best:.2} % ");
             }
+            if let Some((latest, best)) = progress.map50_95.zip(progress.best_map50_95) {
+                let (latest, best) = (latest * 100.0, best * 100.0);
+                out!("\n Last mAP50-95 = {latest:.2} %, best = {best:.2} % ");
+            }
         }
         let Progress { iteration, max_iterations, loss, hours_left, .. } = *progress;
         let scores = scores.map(|(map, best)| format!(" map={map:.2} best={best:.2}"));
         let (scores, hours) = (scores.unwrap_or_default(), hours_left.unwrap_or(-1.0));
-        out!("{iteration}/{max_iterations}: loss={:.1}{scores} hours left={hours:.1}", Fixed(loss));
+        out!(
+            "{iteration}/{max_iterations}: loss={:.1}{scores} hours left={hours:.1}",
+            Fixed(loss.total)
+        );
     }
 
-    fn print_head_losses(&mut self, step: &Step<'_>, size: Size) {
-        let shapes = self.model.shapes(size).unwrap_or_default();
-        for losses in step.losses.chunks(self.model.trained_heads().count()) {
-            for ((layer, head), sums) in self.model.trained_heads().zip(losses) {
-                let Some(anchors) = head.anchors() else { continue };
-                let cells = shapes
-                    .get(self.model.layers[layer].node)
-                    .map_or(1, |shape| shape.size().area());
-                let sums = LossStatistics::of(sums);
-                print_head(layer, &**head, &sums, step.mini_batch, cells * anchors.mask.len());
-                self.boxes += sums.boxes as u64;
-                self.rewritten_boxes += sums.rewritten_boxes as u64;
-            }
-            if self.boxes > 0 {
-                let share = 100.0 * self.rewritten_boxes as f32 / self.boxes as f32;
-                err!(" total_bbox = {}, rewritten_bbox = {share:.6} % \n", self.boxes);
-            }
+    /// Prints the lines of Darknet's heads for one mini-batch.
+    fn print_head_losses(&mut self, request: &BatchRequest, losses: &[LossSums]) {
+        let shapes = LazyCell::new(|| self.model.shapes(request.size).unwrap_or_default());
+        for ((layer, head), sums) in self.model.trained_heads().zip(losses) {
+            let Some(anchors) = head.anchors() else { continue };
+            let shape = shapes.get(self.model.layers[layer].node);
+            let cells = shape.map_or(1, |shape| shape.size().area());
+            let sums = LossStatistics::of(sums);
+            print_head(layer, &**head, &sums, request.images, cells * anchors.mask.len());
+            self.boxes += sums.boxes as u64;
+            self.rewritten_boxes += sums.rewritten_boxes as u64;
+        }
+        if self.boxes > 0 {
+            let share = 100.0 * self.rewritten_boxes as f32 / self.boxes as f32;
+            err!(" total_bbox = {}, rewritten_bbox = {share:.6} % \n", self.boxes);
         }
     }
 
@@ -187,9 +216,22 @@ impl Console {
         }
         let (iou, map) = (self.iou_thresh, summary.mean_average_precision());
         outln!("\n mean_average_precision (mAP@{iou:.2}) = {map:.6} ");
-        if is_best && map >= MIN_SHOWN_MAP {
-            outln!("New best mAP!");
+        let metric = self.model.recipe.best_metric;
+        let score = summary.map50_95.filter(|_| metric == Metric::Map50To95).unwrap_or(map);
+        if is_best && score >= MIN_SHOWN_MAP {
+            outln!("New best {}!", metric.name());
         }
+    }
+}
+
+/// Prints a line such as ` epoch 3/100, box 1.2345, class 2.3456`, unless it would be empty.
+fn print_epoch_and_parts(progress: &Progress) {
+    let epoch = progress.epoch.map(|Epoch { number, last }| format!("epoch {number}/{last}"));
+    let parts =
+        progress.loss.parts().map(|(part, loss)| format!("{} {:.4}", part.name(), Fixed(loss)));
+    let fields: Vec<_> = epoch.into_iter().chain(parts).collect();
+    if !fields.is_empty() {
+        outln!(" {}", fields.join(", "));
     }
 }
 

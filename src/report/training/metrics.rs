@@ -74,10 +74,15 @@ fn number(value: impl Into<Option<f32>>) -> Value {
 }
 
 pub fn iteration_fields(progress: &Progress) -> Value {
+    let parts = progress.loss.parts().map(|(part, loss)| (part.name(), number(loss)));
     json!({
         "iteration": progress.iteration,
         "max_iterations": progress.max_iterations,
-        "loss": number(progress.loss),
+        "epoch": progress.epoch.map(|epoch| epoch.number),
+        "max_epochs": progress.epoch.map(|epoch| epoch.last),
+        "mini_batches": progress.mini_batches,
+        "loss": number(progress.loss.total),
+        "loss_parts": parts.collect::<Value>(),
         "average_loss": number(progress.average_loss),
         "rate": number(progress.rate),
         "skipped": progress.skipped,
@@ -89,13 +94,20 @@ pub fn iteration_fields(progress: &Progress) -> Value {
     })
 }
 
-pub fn map_fields(iteration: u64, summary: &eval::Summary, names: &[String]) -> Value {
+pub fn map_fields(
+    iteration: u64,
+    epoch: Option<u64>,
+    summary: &eval::Summary,
+    names: &[String],
+) -> Value {
     let (totals, settings) = (summary.totals(), summary.settings);
     let classes = summary.classes.iter().zip(names);
     let classes = classes.map(|(class, name)| json!({"name": name, "ap": class.average_precision}));
     json!({
         "iteration": iteration,
+        "epoch": epoch,
         "map": summary.mean_average_precision(),
+        "map50_95": summary.map50_95,
         "iou_threshold": number(settings.iou_threshold),
         "score_threshold": number(settings.score_threshold),
         "precision": number(totals.precision()),
@@ -113,6 +125,7 @@ pub fn end_fields(summary: &Summary) -> Value {
             Ending::NoImprovement => "no_improvement",
         },
         "best_map": number(summary.best_map),
+        "best_map50_95": number(summary.best_map50_95),
         "skipped_steps": summary.skipped_steps,
         "peak_host_bytes": os::memory_use().peak_resident,
     })

@@ -7,14 +7,14 @@ mod metrics;
 mod pictures;
 
 use super::bar::Bar;
-use super::{budget, network, warn};
+use super::{budget, figures, network, warn};
 use crate::error::{Result, Warning};
 use crate::format::findings::{BAD_IMAGES, Findings, Problem};
 use crate::os::{errln, outln};
-use crate::train::{
-    BackupNames, Ending, Event, History, Job, Observer, Plan, StartingPoint, TrainOptions,
-};
+use crate::train::{BackupNames, Ending, Event, History, Job, Observer, Plan, StartingPoint};
 use crate::train::{Progress, Summary, Timetable};
+pub use console::print_recipe;
+
 use bar::TrainingBar;
 use chart::Caption;
 use console::Console;
@@ -128,19 +128,25 @@ impl<'a> Reporter<'a> {
         starting_point: &StartingPoint,
         wants_to_stop: &'a dyn Fn() -> bool,
     ) -> Result<Self> {
-        let (options, StartingPoint { completed, seed, .. }) = (&job.options, starting_point);
+        let (options, recipe, timetable) = (&job.options, &job.model.recipe, &plan.timetable);
         Ok(Self {
             job,
             wants_to_stop,
-            timetable: plan.timetable,
+            timetable: timetable.clone(),
             console: Console::new(job.model.clone(), options.iou_thresh),
             bar: None,
-            charts: Charts::open(options, &job.model, &names.base)?,
+            charts: Charts::open(options, &job.model, timetable.iterations, &names.base)?,
             inherits_chart: starting_point.is_last_checkpoint(names),
             caption: Caption::default(),
             samples: options.show_images.then(|| Samples::new(job)),
             metrics: Metrics::new(names.file("metrics.jsonl")),
-            start: json!({ "iteration": completed, "seed": seed, "plan": budget::to_json(plan) }),
+            start: json!({
+                "iteration": starting_point.completed.iterations,
+                "seed": starting_point.seed,
+                "optimizer": recipe.optimizer_name(),
+                "learning_rate": figures::f32_json(recipe.schedule.learning_rate),
+                "plan": budget::to_json(plan),
+            }),
             failing: [false; _],
         })
     }
@@ -150,12 +156,14 @@ impl<'a> Reporter<'a> {
         match (event, &mut self.bar) {
             (Event::Started { completed }, _) => {
                 self.console.print_start(&self.timetable);
-                self.bar = TrainingBar::open(completed, self.timetable.max_batches);
+                self.bar = TrainingBar::open(completed, self.timetable.iterations);
             }
             (Event::Resized { size, mini_batch }, None) => {
-                Console::print_resize(&self.timetable, size, mini_batch);
+                self.console.print_resize(&self.timetable, size, mini_batch);
             }
-            (Event::Stepped(step, progress), None) => self.console.print_iteration(step, progress),
+            (Event::Stepped(step, progress), None) => {
+                self.console.print_iteration(&self.timetable, step, progress)
+            }
             (Event::Evaluating { done, .. }, None) => {
                 self.console.print_evaluation_progress(&self.timetable, done)
             }
@@ -163,13 +171,14 @@ impl<'a> Reporter<'a> {
             (Event::Completed(progress, _), Some(bar)) => bar.show_iteration(progress),
             (Event::Ended(summary, _), _) => {
                 self.bar = None;
-                print_ending(summary, &self.job.options);
+                print_ending(summary, self.job);
             }
             (Event::Warning(warning), bar) => print_above(bar, || warn(warning)),
             (Event::Failure(error), bar) => print_above(bar, || errln!("Error: {error}")),
             (Event::WeightsLoaded(path, loaded), _) => network::print_loaded(path, loaded),
-            (Event::EarlierBestEvaluated { weights, map }, _) => {
-                outln!("\n{} has a mAP of {:.2} %", weights.display(), map * 100.0);
+            (Event::EarlierBestEvaluated { weights, score }, _) => {
+                let metric = self.job.model.recipe.best_metric.name();
+                outln!("\n{} has a {metric} of {:.2} %", weights.display(), score * 100.0);
             }
             (Event::Evaluated { summary, is_best, .. }, bar) => {
                 print_above(bar, || {
@@ -212,8 +221,9 @@ impl<'a> Reporter<'a> {
                 self.metrics.add("iteration", metrics::iteration_fields(progress))
             }
             Event::Evaluated { iteration, summary, .. } => {
-                self.metrics
-                    .add("evaluation", metrics::map_fields(iteration, summary, &self.job.names));
+                let epoch = self.timetable.epoch_of(iteration).map(|epoch| epoch.number);
+                let fields = metrics::map_fields(iteration, epoch, summary, &self.job.names);
+                self.metrics.add("evaluation", fields);
             }
             Event::Failed { iteration, error } => {
                 self.metrics
@@ -279,7 +289,7 @@ fn print_above(bar: &Option<TrainingBar>, print: impl FnOnce()) {
     }
 }
 
-fn print_ending(summary: &Summary, options: &TrainOptions) {
+fn print_ending(summary: &Summary, job: &Job) {
     if summary.skipped_steps > 0 {
         let steps = summary.skipped_steps;
         warn(&Warning::new(format!("{steps} steps had a loss or a gradient that was not finite")));
@@ -287,7 +297,7 @@ fn print_ending(summary: &Summary, options: &TrainOptions) {
     let iteration = summary.iteration;
     match (summary.ending, &summary.weights) {
         (Ending::NoImprovement, _) => {
-            let evaluations = options.patience.unwrap_or(0);
+            let evaluations = job.patience().unwrap_or(0);
             outln!("Stopped at iteration {iteration}: {evaluations} evaluations brought no gain.");
         }
         (Ending::Stopped, Some(weights)) => {

@@ -40,15 +40,19 @@ impl Charts {
         Chart::BYTES + ENCODER_BYTES + stream + if has_window { WINDOW_BYTES } else { 0 }
     }
 
-    pub fn open(options: &TrainOptions, model: &Model, base: &OsStr) -> Result<Self> {
-        let (max_batches, max_loss) =
-            (model.net.length.iterations().unwrap_or(0), model.net.max_chart_loss);
+    pub fn open(
+        options: &TrainOptions,
+        model: &Model,
+        iterations: u64,
+        base: &OsStr,
+    ) -> Result<Self> {
+        let max_loss = model.net.max_chart_loss;
         let inherit = |earlier: &PathBuf| {
-            let chart = Chart::inheriting(earlier, max_batches, max_loss);
+            let chart = Chart::inheriting(earlier, iterations, max_loss);
             chart.map_err(|error| warn(&error.remedy("a new chart is begun"))).ok()
         };
         let chart = options.chart.as_ref().and_then(inherit);
-        let chart = chart.unwrap_or_else(|| Chart::new(max_batches, max_loss));
+        let chart = chart.unwrap_or_else(|| Chart::new(iterations, max_loss));
         let name = OsString::from_iter(["chart_".as_ref(), base, ".png".as_ref()]);
         Ok(Self {
             chart,
@@ -110,7 +114,7 @@ pub struct Samples {
 impl Samples {
     /// The memory for a copy of the largest sample, and for its RGB version.
     pub fn bytes(job: &Job) -> usize {
-        let largest = Timetable::new(job, job.model.net.input.size(), 1).largest_batch_shape().0;
+        let largest = Timetable::largest_size(job);
         largest.area() * (job.model.net.input.channels + 3)
     }
 

@@ -1,5 +1,7 @@
 //! Today's detectors against the reference vectors of `modern/golden`, and what those tests share.
 
+pub mod recipe;
+
 use crate::geometry::{Rect, Truth};
 use safetensors::{Dtype, SafeTensors};
 use std::collections::BTreeMap;

@@ -1,16 +1,21 @@
 //! A GPU build on the fake CUDA driver. `tests/cuda-double/check.sh` builds it and runs these
 //! tests.
 
+use super::epochs;
 use super::scene::{Scene, Span, Trained};
-use crate::project::Run;
+use crate::project::{Project, Run};
+use crate::training::toy::metrics;
 use std::path::PathBuf;
 use std::process::Command;
 
 /// A training command that can load no NVIDIA library but the fake driver, which traces its calls.
 fn on_double(scene: &Scene, flags: &str) -> Command {
+    with_double(&scene.project, scene.command(flags))
+}
+
+fn with_double(project: &Project, mut command: Command) -> Command {
     let double = PathBuf::from(std::env::var_os("CUDA_DOUBLE").expect("set CUDA_DOUBLE"));
-    let libraries = std::env::join_paths([scene.project.path("hidden"), double]).unwrap();
-    let mut command = scene.command(flags);
+    let libraries = std::env::join_paths([project.path("hidden"), double]).unwrap();
     command.env_clear().env("LD_LIBRARY_PATH", libraries);
     command.env("CUDA_DOUBLE_TRACE", "1").env("DARKNET_PRECISION", "f32");
     command
@@ -56,6 +61,21 @@ fn mixed_precision_trains_alike_on_two_gpus() {
         let error = scene.train(&mut command).error(&exact);
         println!("error on capability {capability}: {error:e} of the update");
         assert!(1e-4 < error && error < 0.05, "{error} on capability {capability}");
+    }
+}
+
+#[test]
+#[ignore = "needs the CUDA double"]
+fn two_gpus_reach_the_cpus_average_in_a_run_by_epochs() {
+    let expected = epochs::Trained::on_one_cpu();
+    for (precision, limit) in [("f32", 1e-3), ("f16", 0.05)] {
+        let two = epochs::Trained::by(|project, words| {
+            let mut command = with_double(project, project.command(&format!("{words} -gpus 0,1")));
+            command.env("DARKNET_PRECISION", precision);
+            command
+        });
+        assert_eq!(metrics(&two.project, "end")[0]["skipped_steps"], 0);
+        assert!(two.error(&expected) < limit, "{} in {precision}", two.error(&expected));
     }
 }
 

@@ -1,5 +1,6 @@
 //! Several devices and ranks must reach the weights that one device does.
 
+mod epochs;
 #[cfg(feature = "cuda")]
 mod gpus;
 #[cfg(feature = "mpi")]

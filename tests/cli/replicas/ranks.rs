@@ -1,6 +1,8 @@
 //! Real processes under Open MPI's `mpirun`, which talk over shared memory or the loopback device.
 
+use super::epochs::Trained;
 use super::scene::{Scene, Span, signal};
+use crate::project::Project;
 use std::fs;
 use std::process::{Command, Stdio};
 use std::time::Instant;
@@ -11,11 +13,14 @@ const SHARED_MEMORY: &str = "--mca btl self,vader";
 const LOOPBACK: &str = "--mca btl self,tcp --mca btl_tcp_if_include lo";
 
 fn mpirun(scene: &Scene, options: &str, flags: &str) -> Command {
-    let (program, mut command) =
-        (scene.command(&format!("-nogpu {flags}")), Command::new("mpirun"));
+    under_mpirun(&scene.project, options, &scene.command(&format!("-nogpu {flags}")))
+}
+
+fn under_mpirun(project: &Project, options: &str, program: &Command) -> Command {
+    let mut command = Command::new("mpirun");
     command.args(LOCAL.split_whitespace()).args(options.split_whitespace());
     command.arg(program.get_program()).args(program.get_args());
-    command.current_dir(scene.project.path("")).stdin(Stdio::null());
+    command.current_dir(project.path("")).stdin(Stdio::null());
     command
 }
 
@@ -49,6 +54,15 @@ fn ranks_agree_across_a_change_of_size_and_an_evaluation() {
     let scene = Scene::new(Span::Middle);
     let one = scene.train(&mut scene.command("-nogpu"));
     scene.train(&mut mpirun(&scene, &format!("-n 3 {SHARED_MEMORY}"), "")).assert_matches(&one);
+}
+
+#[test]
+fn ranks_that_warm_up_leaves_idle_reach_one_processs_average() {
+    let ranks = Trained::by(|project, words| {
+        let program = project.command(&format!("{words} -nogpu"));
+        under_mpirun(project, &format!("-n 3 {SHARED_MEMORY}"), &program)
+    });
+    assert!(ranks.error(&Trained::on_one_cpu()) < 1e-4);
 }
 
 /// Sends rank 1 a signal in mid-run, and returns what the job printed once it has ended.

@@ -2,6 +2,7 @@
 
 mod backup_folder;
 mod earlier_runs;
+pub mod epochs;
 mod full_disk;
 mod memory;
 mod mounts;
