@@ -4,12 +4,13 @@ use super::arguments::int;
 use super::c_types::{self as c, Layer, Network};
 use crate::geometry::Overlap;
 use crate::model::{
-    self, ConvolutionalLayer, Factors, HeadLayer, LayerKind, Model, NmsKind, Nonlinearity,
-    PoolKind, Shift, ShortcutLayer,
+    ConvolutionalLayer, Factors, HeadLayer, LayerKind, Model, NmsKind, Nonlinearity, PoolKind,
+    Shift, ShortcutLayer,
 };
+use crate::objective::Head;
 use crate::objective::region::Region;
 use crate::objective::yolo::{Yolo, YoloPoint};
-use crate::ops::{Activation, BlendNorm, ChannelNorm, Shape, Window};
+use crate::ops::{Activation, BlendNorm, ChannelNorm, Grids, Shape, Window};
 use std::ffi::c_int;
 
 /// Values of the `mixup` field of `network` and `load_args`, which also selects mosaic.
@@ -31,7 +32,7 @@ pub fn network_to_c(model: &Model) -> Network {
         time_steps: 1,
         max_batches: int(net.length.iterations().unwrap_or(0)),
         inputs,
-        outputs: model.layers.last().map_or(0, |last| dimensions(last.output).3),
+        outputs: int(output_floats(model, model.layers.len() - 1)),
         w,
         h,
         c,
@@ -52,10 +53,11 @@ pub fn network_to_c(model: &Model) -> Network {
 }
 
 /// Builds a C `layer`. The caller must set `batch` and `output`.
-pub fn layer_to_c(model_layer: &model::Layer) -> Layer {
-    let mut layer = Layer::default();
+pub fn layer_to_c(model: &Model, index: usize) -> Layer {
+    let (model_layer, mut layer) = (&model.layers[index], Layer::default());
     (layer.w, layer.h, layer.c, layer.inputs) = dimensions(model_layer.input);
-    (layer.out_w, layer.out_h, layer.out_c, layer.outputs) = dimensions(model_layer.output);
+    (layer.out_w, layer.out_h, layer.out_c, _) = dimensions(model_layer.output);
+    layer.outputs = int(output_floats(model, index));
     layer.r#type = layer_type(&model_layer.kind);
     match &model_layer.kind {
         LayerKind::Convolutional(ConvolutionalLayer { convolution, activation, .. }) => {
@@ -78,13 +80,22 @@ pub fn layer_to_c(model_layer: &model::Layer) -> Layer {
         LayerKind::Upsample(upsample) => layer.stride = int(upsample.factor),
         LayerKind::Product { activation: kind, .. } => layer.activation = activation_to_c(*kind),
         LayerKind::Reorg(reorg) => layer.stride = int(reorg.stride),
-        LayerKind::Head(section) => fill_head_fields(section, &mut layer),
+        LayerKind::Head(section) => fill_head_fields(section, &model.grids(index), &mut layer),
         LayerKind::GlobalPool
         | LayerKind::Dropout { .. }
         | LayerKind::BatchNorm
         | LayerKind::Block(_) => {}
     }
     layer
+}
+
+/// The floats of a layer's output for one image. A head's output holds all of its levels.
+pub fn output_floats(model: &Model, index: usize) -> usize {
+    let layer = &model.layers[index];
+    layer.head().map_or(layer.output.elements(), |head| {
+        let (objective, grids) = (head.objective.clone(), model.grids(index));
+        Head { layer: index, objective, grids }.outputs_per_image()
+    })
 }
 
 /// Returns the width, height, channels, and their product.
@@ -96,10 +107,15 @@ fn size_and_stride(window: Window) -> (c_int, c_int) {
     (int(window.x.size), int(window.x.stride))
 }
 
-fn fill_head_fields(HeadLayer { objective, options }: &HeadLayer, layer: &mut Layer) {
-    if let Some(anchors) = objective.anchors() {
-        (layer.n, layer.total) = (int(anchors.mask.len()), int(anchors.sizes.len()));
-    }
+fn fill_head_fields(
+    HeadLayer { objective, options }: &HeadLayer,
+    grids: &Grids,
+    layer: &mut Layer,
+) {
+    // Callers take `w * h * n` for the most boxes, and `w` and `h` are the finest level's.
+    let cells: usize = grids.levels.iter().map(|level| level.area()).sum();
+    layer.n = int((cells * objective.boxes_per_cell()).div_ceil(grids.levels[0].area()));
+    layer.total = objective.anchors().map_or(layer.n, |anchors| int(anchors.sizes.len()));
     layer.classes = int(objective.classes());
     (layer.jitter, layer.resize) = (options.jitter, options.resize);
     layer.max_boxes = int(options.max_boxes.unwrap_or(DEFAULT_MAX_BOXES));

@@ -11,6 +11,9 @@ use crate::geometry::Size;
 use crate::objective::Head;
 use std::sync::Arc;
 
+/// A logit whose probability is 0. It is finite, since some callers average outputs.
+const BLANK_LOGIT: f32 = -1000.0;
+
 pub struct ForwardPass {
     pub session: InferenceSession,
     pub layers: CArray<Layer>,
@@ -29,6 +32,8 @@ struct Output {
     layer: usize,
     head: Option<Head>,
     floats_per_image: usize,
+    /// The value from which no box is decoded.
+    blank: f32,
     floats: CArray<f32>,
 }
 
@@ -37,16 +42,20 @@ impl ForwardPass {
     pub fn new(mut inference: InferenceSession) -> Result<Self> {
         let (session, mut outputs) = (inference.current()?, Vec::new());
         let model = Arc::clone(session.model());
-        for (layer, source) in model.layers.iter().enumerate() {
+        for layer in 0..model.layers.len() {
             if session.output(layer).is_some() {
                 let head =
                     session.heads().map(|(head, _)| head).find(|head| head.layer == layer).cloned();
-                let floats_per_image =
-                    head.as_ref().map_or(source.output.elements(), Head::outputs_per_image);
-                outputs.push(Output { layer, head, floats_per_image, floats: CArray::zeroed(0)? });
+                let floats_per_image = describe::output_floats(&model, layer);
+                let holds_logits =
+                    head.as_ref().is_some_and(|head| head.objective.anchors().is_none());
+                let (blank, floats) =
+                    (if holds_logits { BLANK_LOGIT } else { 0.0 }, CArray::zeroed(0)?);
+                outputs.push(Output { layer, head, floats_per_image, blank, floats });
             }
         }
-        let layers = CArray::from_items(model.layers.iter().map(describe::layer_to_c))?;
+        let layers =
+            CArray::from_items((0..model.layers.len()).map(|i| describe::layer_to_c(&model, i)))?;
         let input_len = model.net.input.elements();
         Ok(Self { session: inference, layers, input_len, outputs, replaced: Vec::new() })
     }
@@ -58,7 +67,7 @@ impl ForwardPass {
     }
 
     pub fn clear_outputs(&mut self) {
-        self.outputs.iter_mut().for_each(|output| output.floats.fill(0.0));
+        self.outputs.iter_mut().for_each(|output| output.floats.fill(output.blank));
     }
 
     pub fn last_output(&self) -> *mut f32 {
@@ -70,7 +79,11 @@ impl ForwardPass {
             let needed = images * output.floats_per_image;
             if output.floats.len() < needed {
                 // With doubling, the replaced buffers together are smaller than the current one.
-                let larger = CArray::zeroed(needed.max(2 * output.floats.len()))?;
+                let mut larger = CArray::zeroed(needed.max(2 * output.floats.len()))?;
+                // Writing zeros would only make the pages resident.
+                if output.blank != 0.0 {
+                    larger.fill(output.blank);
+                }
                 self.replaced.push(std::mem::replace(&mut output.floats, larger));
                 self.layers[output.layer].output = output.floats.as_raw();
             }

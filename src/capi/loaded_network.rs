@@ -115,7 +115,7 @@ impl LoadedNetwork {
         Ok(())
     }
 
-    /// Calls `run`, and returns the last layer's output. A failure zeroes the outputs, since few
+    /// Calls `run`, and returns the last layer's output. A failure blanks the outputs, since few
     /// callers check the result before they ask for boxes.
     pub fn try_predict(&mut self, run: impl FnOnce(&mut Self) -> Result<()>) -> Result<*mut f32> {
         run(self).inspect_err(|_| self.pass.clear_outputs())?;

@@ -14,7 +14,7 @@ mod tests;
 pub use sizes::check_random_size;
 
 use crate::error::{Error, Result};
-use crate::format::cfg::Cfg;
+use crate::format::cfg::{Cfg, Section};
 use crate::model::Model;
 use std::path::Path;
 
@@ -28,6 +28,18 @@ impl Model {
     pub fn load_first(path: &Path, layers: usize) -> Result<Self> {
         let mut cfg = Cfg::read(path)?;
         cfg.sections.truncate(layers.max(1).saturating_add(1));
+        Self::from_cfg(&cfg)
+    }
+
+    /// Loads the network to detect with its one-to-one head, as `nms=0` does.
+    pub fn load_one_to_one(path: &Path) -> Result<Self> {
+        let mut cfg = Cfg::read(path)?;
+        let has_two = |section: &&mut Section| section.flag("one_to_one", false) != Ok(false);
+        let Some(head) = cfg.sections.iter_mut().rfind(has_two) else {
+            let error = Error::new("the network has no one-to-one head").in_file(path);
+            return Err(error.remedy("leave out -one_to_one, which is for YOLO26"));
+        };
+        head.set("nms", "0");
         Self::from_cfg(&cfg)
     }
 

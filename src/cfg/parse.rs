@@ -38,6 +38,7 @@ fn build(cfg: &Cfg, parameters: ParameterLayout) -> std::result::Result<Model, V
     if !errors.is_empty() {
         return Err([errors, model.training.errors].concat());
     }
+    sizes::check_letter_box_stride(&model.net, &builder.nodes, net).map_err(|error| vec![error])?;
     freeze(&mut model, net);
     // Blocks read keys of `[net]` too, so only now is it known which have no effect.
     model.warnings.splice(..0, net.warnings());

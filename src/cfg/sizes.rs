@@ -1,9 +1,10 @@
 //! Advice on input sizes that a network's stride does not divide.
 
 use crate::error::{Error, Result};
+use crate::format::cfg::Section;
 use crate::format::limits;
 use crate::geometry::Size;
-use crate::model::{Model, Node, NodeKind, infer_shapes};
+use crate::model::{Model, Net, Node, NodeKind, infer_shapes};
 
 /// Refuses a size that `random=` can draw and the network cannot take.
 pub fn check_random_size(model: &Model, size: Size) -> Result<()> {
@@ -12,6 +13,16 @@ pub fn check_random_size(model: &Model, size: Size) -> Result<()> {
     let cause = if model.net.augment.rect { "rect=1 can need" } else { "random= can draw" };
     let advice = format!("{cause} {width} x {height}: set resize_step={stride} in [net]");
     Err(with_default_remedy(error, Some(advice)))
+}
+
+pub fn check_letter_box_stride(net: &Net, nodes: &[Node], section: &Section) -> Result<()> {
+    let Some(given) = net.letter_box_stride else { return Ok(()) };
+    let stride = total_stride(nodes);
+    if given.is_multiple_of(stride) {
+        return Ok(());
+    }
+    let cause = format!("letter_box_stride={given} is not a multiple of the network's stride");
+    Err(section.error("letter_box_stride", cause).remedy(format!("set it to {stride}")))
 }
 
 pub fn with_default_remedy(error: Error, advice: Option<String>) -> Error {

@@ -224,7 +224,7 @@ fn refusal_remedy(flag: Flag, command: &Command) -> String {
     if OUTPUTS.contains(&flag) && !output_flags.is_empty() {
         return format!("use -{}", output_flags.join(" or -"));
     }
-    if matches!(flag, LetterBox | Width | Height | MaxBatches | Subdivisions) {
+    if matches!(flag, LetterBox | Width | Height | Epochs | MaxBatches | Subdivisions) {
         return format!("leave it out, and set {}= in the cfg", flag.name());
     }
     let commands = COMMANDS.iter().filter(|command| command.takes_flag(flag));

@@ -18,7 +18,7 @@ const MAX_BATCH: usize = 1024;
 #[rustfmt::skip]
 const TEST_FLAGS: &[Flag] = &[
     Flag::Thresh, Flag::ExtOutput, Flag::DontShow, Flag::Out, Flag::OutDir, Flag::SaveLabels,
-    Flag::Overwrite, Flag::LetterBox, Flag::Nms, Flag::SkipClasses, Flag::Batch,
+    Flag::Overwrite, Flag::LetterBox, Flag::Nms, Flag::OneToOne, Flag::SkipClasses, Flag::Batch,
     Flag::BenchmarkLayers, Flag::Gpu, Flag::NoGpu, Flag::Threads,
 ];
 
@@ -53,8 +53,8 @@ pub const MAP: Command = Command {
     #[rustfmt::skip]
     flags: &[
         Flag::IouThresh, Flag::Points, Flag::Thresh, Flag::Coco, Flag::Json, Flag::Report,
-        Flag::Overwrite, Flag::LetterBox, Flag::Nms, Flag::Batch, Flag::BenchmarkLayers, Flag::Gpu,
-        Flag::NoGpu, Flag::Threads,
+        Flag::Overwrite, Flag::LetterBox, Flag::Nms, Flag::OneToOne, Flag::Batch,
+        Flag::BenchmarkLayers, Flag::Gpu, Flag::NoGpu, Flag::Threads,
     ],
     prints_banner: true,
     run: run_map,
@@ -70,6 +70,7 @@ pub const VALID: Command = Command {
         Flag::Overwrite,
         Flag::LetterBox,
         Flag::Nms,
+        Flag::OneToOne,
         Flag::Batch,
         Flag::Gpu,
         Flag::NoGpu,
@@ -119,8 +120,8 @@ pub const DEMO: Command = Command {
         Flag::Camera, Flag::Thresh, Flag::ExtOutput, Flag::DontShow, Flag::OutFilename,
         Flag::JsonFileOutput, Flag::Prefix, Flag::JsonPort, Flag::MjpegPort, Flag::Bind,
         Flag::HttpPostHost, Flag::TimeLimit, Flag::FrameSkip, Flag::DontDrawBoxes, Flag::LetterBox,
-        Flag::Nms, Flag::SkipClasses, Flag::Benchmark, Flag::BenchmarkLayers, Flag::Gpu,
-        Flag::NoGpu, Flag::Threads, Flag::Overwrite,
+        Flag::Nms, Flag::OneToOne, Flag::SkipClasses, Flag::Benchmark, Flag::BenchmarkLayers,
+        Flag::Gpu, Flag::NoGpu, Flag::Threads, Flag::Overwrite,
     ],
     prints_banner: true,
     run: run_demo,
@@ -136,6 +137,7 @@ pub fn inference_options(arguments: &Arguments) -> Result<InferenceOptions> {
     Ok(InferenceOptions {
         letter_box: arguments.has(Flag::LetterBox),
         nms: arguments.value(Flag::Nms)?,
+        one_to_one: arguments.has(Flag::OneToOne),
         skipped_classes: skipped.ok_or_else(|| arguments.invalid(Flag::SkipClasses))?,
         batch,
         benchmark_layers: arguments.has(Flag::BenchmarkLayers),

@@ -79,7 +79,8 @@ flags! {
 
     // Detection.
     Thresh "thresh" | "threshold", Real("T", 0.0, 1.0), "The lowest score that counts (0.25; recall: 0.001)";
-    Nms "nms" | "nms_thresh", Real("T", 0.0, 1.0), "The overlap above which the weaker of two boxes goes (0.45; valid: 0.6; recall: 0.4)";
+    Nms "nms" | "nms_thresh", Real("T", 0.0, 1.0), "The overlap above which the weaker of two boxes goes (the cfg's, or 0.45; valid: 0.6; recall: 0.4)";
+    OneToOne "one_to_one", Switch, "Detect with YOLO26's head that needs no NMS, as nms=0 in the cfg does";
     LetterBox "letter_box", Switch, "Keep the aspect ratio, as letter_box=1 in the cfg does";
     SkipClasses "skip_classes", Text("2,5-8"), "Leave these classes out";
     ExtOutput "ext_output", Switch, "Print each box's place in pixels";
@@ -117,8 +118,9 @@ flags! {
     Width "width", Integer("W", 1, limits::SIDE as i64), "The network's width";
     Height "height", Integer("H", 1, limits::SIDE as i64), "The network's height";
     Show "show", Switch, "Plot the boxes and the anchors in cloud.png";
-    Model "model", Text("NAME"), "The network to start from: a shipped name or a cfg file (yolov4-tiny)";
-    Size "size", Text("N"), "The network's width and height (416, or the size of a cfg file)";
+    Model "model", Text("NAME"), "The network to start from: a name such as yolo11n, a cfg or a .pt (yolov4-tiny)";
+    Size "size" | "imgsz", Text("N"), "The network's width and height (the model's own; 416 for Darknet's)";
+    Epochs "epochs", Integer("N", 1, 1_000_000), "Passes over the training images (the model's own; 100 for the newer ones)";
     MaxBatches "max_batches", Integer("N", 1, MAX_ITERATIONS), "Iterations to train for (2000 a class, and at least 6000)";
     Weights "weights", Text("FILE"), "A trained model. init keeps every layer of unchanged shape";
     Names "names", Text("FILE"), "The names of the classes";

@@ -2,23 +2,25 @@
 
 use super::{Arguments, Command, Flag};
 use crate::commands::init::{self, InitOptions};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::format::limits;
 use crate::geometry::Size;
-use std::path::Path;
+use crate::recipe::Length;
 
 pub const INIT: Command = Command {
     name: "detector init",
     operands: "FOLDER",
     summary: "Turn a folder of labelled images into a project\n\
               It takes Darknet's layout, or an Ultralytics or Roboflow export, and writes the lists,\n\
-              the names, the .data and a cfg with fitted anchors to FOLDER/MODEL. It overwrites nothing.",
+              the names, the .data and a cfg that suits them to FOLDER/MODEL. It overwrites nothing.\n\
+              For a model that trains by epochs, -batch is the images at once, as in Ultralytics.",
     flags: &[
         Flag::Model,
         Flag::Size,
         Flag::Weights,
         Flag::Names,
         Flag::Batch,
+        Flag::Epochs,
         Flag::MaxBatches,
         Flag::OutDir,
         Flag::Seed,
@@ -29,22 +31,25 @@ pub const INIT: Command = Command {
 
 fn run(arguments: &Arguments) -> Result<()> {
     let size = |text| parse_size(text).ok_or_else(|| arguments.invalid(Flag::Size));
-    init::run(&InitOptions {
+    let length = match (arguments.value(Flag::Epochs)?, arguments.value(Flag::MaxBatches)?) {
+        (Some(_), Some(_)) => {
+            let error = Error::new("-epochs and -max_batches both set the length of training");
+            return Err(error.remedy("leave out one"));
+        }
+        (epochs, iterations) => epochs.map(Length::Epochs).or(iterations.map(Length::Iterations)),
+    };
+    let options = InitOptions {
         folder: arguments.required("FOLDER"),
-        model: arguments.path(Flag::Model).unwrap_or(Path::new("yolov4-tiny")),
+        model: arguments.path(Flag::Model),
         size: arguments.text(Flag::Size).map(size).transpose()?,
         weights: arguments.path(Flag::Weights),
         names: arguments.path(Flag::Names),
         project: arguments.path(Flag::OutDir),
-        batch: match arguments.value(Flag::Batch)? {
-            Some(1) => {
-                return Err(arguments.invalid(Flag::Batch).remedy("training needs at least 2"));
-            }
-            batch => batch.unwrap_or(64),
-        },
-        max_batches: arguments.value(Flag::MaxBatches)?,
+        batch: arguments.value(Flag::Batch)?,
+        length,
         seed: arguments.value(Flag::Seed)?.unwrap_or(0),
-    })
+    };
+    init::run(&options).map(|outcome| outcome.print())
 }
 
 /// Parses `416` or `640x480`.

@@ -6,13 +6,14 @@ use crate::commands::calc_anchors::AnchorOptions;
 use crate::commands::{average, calc_anchors, export, partial, speed};
 use crate::error::{Error, Result};
 use crate::geometry::Size;
+use crate::os::outln;
 
 pub const CALC_ANCHORS: Command = Command {
     name: "detector calc_anchors",
     operands: "DATA [CFG] [WEIGHTS]",
     summary: "Fit anchors to the boxes of the training images\n\
         It needs -width and -height, and writes anchors.txt and counters_per_class.txt.\n\
-        As in Darknet, CFG and WEIGHTS are not read.",
+        CFG only tells whether the network has anchors at all, and WEIGHTS is not read.",
     flags: &[
         Flag::Clusters,
         Flag::Width,
@@ -94,6 +95,10 @@ pub const SPEED: Command = Command {
 };
 
 fn run_calc_anchors(arguments: &Arguments) -> Result<()> {
+    if arguments.optional("CFG").is_some_and(calc_anchors::is_anchor_free) {
+        outln!("{}", calc_anchors::ANCHOR_FREE);
+        return Ok(());
+    }
     let side = |flag| {
         arguments.value(flag)?.ok_or_else(|| {
             Error::new("the network's size is missing")

@@ -10,6 +10,8 @@ use crate::format::labels::{self, Rules};
 use crate::format::limits;
 use crate::geometry::{Rect, Size, Truth};
 use crate::image::{Picture, Window, class_colour};
+use crate::model::Model;
+use crate::objective::yolov5::Yolov5;
 use crate::os::{self, out, outln};
 use crate::report::bar::Bar;
 use std::path::{Path, PathBuf};
@@ -19,6 +21,7 @@ static WRONG_LABEL: Problem =
         .listed_in(BAD_LABELS);
 /// Up to this `-width`, anchors are in a `[region]` head's grid cells, and keep their decimals.
 const WIDEST_GRID: usize = 32;
+pub const ANCHOR_FREE: &str = "The network is anchor-free, so there are no anchors to fit.";
 
 #[derive(Clone, Debug)]
 pub struct AnchorOptions {
@@ -30,6 +33,30 @@ pub struct AnchorOptions {
     pub plot: bool,
     pub dont_show: bool,
     pub overwrite: bool,
+}
+
+/// The anchors that the heads predict from, in the network's pixels.
+pub fn anchors_in_use(model: &Model) -> Vec<Shape> {
+    let (input, mut used) = (model.net.input.size(), Vec::new());
+    for (layer, head) in model.heads() {
+        let levels = head.downcast::<Yolov5>().map_or(&[][..], |head| &head.levels);
+        used.extend(levels.iter().flat_map(|level| &level.sizes));
+        let Some(anchors) = head.anchors() else { continue };
+        let grid = anchors.on(&model.grids(layer));
+        for anchor in anchors.mask.iter().map(|&index| grid.anchor(index)) {
+            let shape = [anchor.w * input.width as f32, anchor.h * input.height as f32];
+            if !used.contains(&shape) {
+                used.push(shape);
+            }
+        }
+    }
+    used
+}
+
+/// Darknet does not read the cfg, so one that cannot be loaded is no error here.
+pub fn is_anchor_free(cfg: &Path) -> bool {
+    Model::load(cfg)
+        .is_ok_and(|model| model.detector().is_ok() && anchors_in_use(&model).is_empty())
 }
 
 pub fn run(options: &AnchorOptions) -> Result<()> {

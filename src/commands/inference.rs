@@ -23,6 +23,8 @@ pub struct InferenceOptions {
     pub letter_box: bool,
     /// Overrides the command's default threshold for non-maximum suppression.
     pub nms: Option<f32>,
+    /// Detect with the head that needs no suppression, whatever the cfg says.
+    pub one_to_one: bool,
     pub skipped_classes: Vec<RangeInclusive<usize>>,
     /// The number of images in a forward pass, if the command has several images.
     pub batch: Option<usize>,
@@ -47,6 +49,7 @@ impl InferenceOptions {
             device,
             letter_box: false,
             nms: None,
+            one_to_one: false,
             skipped_classes: Vec::new(),
             batch: None,
             benchmark_layers: false,
@@ -67,7 +70,8 @@ impl InferenceOptions {
     }
 
     pub fn read_model(&self) -> Result<Arc<Model>> {
-        read_model(&self.cfg, if self.quiet { Table::Hidden } else { Table::Inference })
+        let load = if self.one_to_one { Model::load_one_to_one } else { Model::load };
+        Ok(announce(load(&self.cfg)?, if self.quiet { Table::Hidden } else { Table::Inference }))
     }
 
     /// Like `read_model`, but also fails if the network's input cannot take images.
@@ -151,12 +155,16 @@ impl InferenceOptions {
 }
 
 pub fn read_model(cfg: &Path, table: Table) -> Result<Arc<Model>> {
-    let model = Model::load(cfg)?;
+    Ok(announce(Model::load(cfg)?, table))
+}
+
+/// Prints a model's table and warnings.
+fn announce(model: Model, table: Table) -> Arc<Model> {
     if table != Table::Hidden {
         network::print_table(&model, table == Table::Training);
     }
     model.warnings.iter().for_each(warn);
-    Ok(Arc::new(model))
+    Arc::new(model)
 }
 
 pub fn read_data(path: &Path) -> Result<DataFile> {

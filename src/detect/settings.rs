@@ -8,6 +8,7 @@ use crate::model::{Model, Net};
 const DEFAULT_NMS_THRESHOLD: f32 = 0.45;
 /// The score above which a [`Selection`] is scored.
 const LOWEST_SELECTED_SCORE: f32 = 0.001;
+const MID_GREY: u8 = 128;
 
 /// Which boxes non-maximum suppression compares.
 #[derive(Clone, Copy, Debug)]
@@ -77,8 +78,10 @@ impl DetectionSettings {
 
 /// The letterbox that the cfg describes, whether or not it asks for one.
 pub fn letterbox(net: &Net) -> Fit {
-    match net.letter_box_stride {
-        None => Fit::Letterbox,
-        stride => Fit::Padded(Padding { fill: 114, stride, margin: false }),
+    match (net.letter_box_fill, net.letter_box_stride) {
+        (None, None) => Fit::Letterbox,
+        (fill, stride) => {
+            Fit::Padded(Padding { fill: fill.unwrap_or(MID_GREY), stride, margin: false })
+        }
     }
 }

@@ -48,7 +48,6 @@ pub fn onnx(model: &Model, parameters: &[f32], names: &[String]) -> Result<Vec<u
         proto::ValueInfo::batch_of("boxes", &[box_count, 4]),
         proto::ValueInfo::batch_of("scores", &[box_count, classes]),
     ];
-    let entry = |key: &str, value: String| proto::Entry { key: key.to_owned(), value };
     let file = proto::Model {
         ir_version: IR_VERSION,
         producer_name: env!("CARGO_PKG_NAME").to_owned(),
@@ -56,15 +55,27 @@ pub fn onnx(model: &Model, parameters: &[f32], names: &[String]) -> Result<Vec<u
         model_version: MODEL_VERSION,
         graph: Some(graph),
         opset_import: vec![proto::OperatorSet { version: OPSET }],
-        metadata_props: vec![
-            entry("names", serde_json::json!(names).to_string()),
-            entry("letter_box", u8::from(model.net.letter_box).to_string()),
-            entry("model_version", MODEL_VERSION.to_string()),
-        ],
+        metadata_props: metadata(model, names)?,
     };
     if file.encoded_len() > i32::MAX as usize {
         let error = Error::new("this network is past the 2 GiB that an ONNX file can hold");
         return Err(error.in_file(&model.path).remedy("export a smaller one"));
     }
     Ok(file.encode_to_vec())
+}
+
+/// What a program must know to prepare images and to choose among the boxes as we do.
+fn metadata(model: &Model, names: &[String]) -> Result<Vec<proto::Entry>> {
+    let (net, head) = (&model.net, model.detector()?);
+    let entries = [
+        ("names", Some(serde_json::json!(names).to_string())),
+        ("letter_box", Some(u8::from(net.letter_box).to_string())),
+        ("model_version", Some(MODEL_VERSION.to_string())),
+        ("letter_box_fill", net.letter_box_fill.map(|fill| fill.to_string())),
+        ("nms", (!head.needs_nms).then(|| "0".to_owned())),
+        ("nms_threshold", head.nms_threshold.filter(|_| head.needs_nms).map(|iou| iou.to_string())),
+        ("max_detections", head.max_detections.map(|most| most.to_string())),
+    ];
+    let entry = |(key, value): (&str, _)| Some(proto::Entry { key: key.to_owned(), value: value? });
+    Ok(entries.into_iter().filter_map(entry).collect())
 }

@@ -103,6 +103,19 @@ impl Section {
         Ok(())
     }
 
+    /// Sets a key, whatever the file says.
+    pub fn set(&mut self, key: &str, value: &str) {
+        self.entries.retain(|entry| !entry.key.eq_ignore_ascii_case(key));
+        self.entries.push(Entry {
+            key: key.to_owned(),
+            value: Ok(value.into()),
+            line: self.line,
+            is_known: true,
+            has_numbers_as_comment: false,
+            was_read: Cell::new(false),
+        });
+    }
+
     /// Makes reading one of `keys` an error if it is missing here but set in the section `other`.
     pub(super) fn flag_misplaced(&mut self, keys: &str, other: &Self) {
         for entry in keys.split(' ').filter_map(|key| other.entry(key)) {

@@ -40,7 +40,7 @@ pub struct DetectorOptions {
     pub max_boxes: Option<usize>,
     pub nms: NmsKind,
     pub beta_nms: f32,
-    /// `None` leaves the overlap threshold to each command.
+    /// `None` for Darknet's heads, which leave the overlap threshold to each command.
     pub nms_threshold: Option<f32>,
     /// False for a one-to-one head, which predicts each object once.
     pub needs_nms: bool,

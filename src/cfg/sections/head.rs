@@ -49,6 +49,7 @@ pub fn describe(context: &mut Context<'_>, objective: Arc<dyn Objective>) -> Res
     } else {
         section.word("nms_kind", &NMS_KINDS)?
     };
+    // In Darknet's heads, `nms_threshold` is a key for OpenCV, and has no effect.
     let default_threshold = match section.name.as_str() {
         "detect" => Some(0.7),
         "detect_anchors" => Some(0.6),
@@ -71,10 +72,9 @@ pub fn describe(context: &mut Context<'_>, objective: Arc<dyn Objective>) -> Res
             .and_then(|_| training.ok_or_record(section.count("max", 0, 1..=i32::MAX as usize))),
         nms,
         beta_nms: section.float("beta_nms", 0.6)?,
-        nms_threshold: match section.get::<f32>("nms_threshold")? {
-            Some(_) => Some(section.float_within("nms_threshold", 0.0, 0.0..=1.0)?),
-            None => default_threshold,
-        },
+        nms_threshold: default_threshold
+            .map(|default| section.float_within("nms_threshold", default, 0.0..=1.0))
+            .transpose()?,
         needs_nms: section.name != "detect" || section.flag("nms", true)?,
         max_detections: default_threshold
             .map(|_| section.count("max_detections", 300, 1..=limits::DETECTIONS))

@@ -1,5 +1,6 @@
 //! Label statistics: boxes by class and by size, and how well the anchors suit the boxes.
 
+use crate::commands::calc_anchors::{ANCHOR_FREE, anchors_in_use};
 use crate::error::{Error, Warning};
 use crate::eval::anchors::{self, Shape};
 use crate::geometry::{Size, Truth};
@@ -113,6 +114,10 @@ fn print_sizes(shapes: &[Shape], units: &str) {
 
 fn print_anchors(shapes: &[Shape], model: &Model) -> Option<Warning> {
     let used = anchors_in_use(model);
+    if used.is_empty() {
+        outln!("\n{ANCHOR_FREE}");
+        return None;
+    }
     let fitted = anchors::fit(shapes, used.len(), 0)?.anchors;
     outln!("\n{:<24}{:>10}{:>22}", "Anchors", "mean IoU", "boxes below IoU 0.5");
     let [cfg_iou, fitted_iou] =
@@ -127,20 +132,4 @@ fn print_anchors(shapes: &[Shape], model: &Model) -> Option<Warning> {
         let remedy = "`darknet detector calc_anchors` fits new ones";
         Error::new("the anchors suit these boxes poorly").in_file(&model.path).remedy(remedy)
     })
-}
-
-/// The anchors that are in some head's mask, in the network's pixels.
-fn anchors_in_use(model: &Model) -> Vec<Shape> {
-    let (input, mut used) = (model.net.input.size(), Vec::new());
-    for (layer, head) in model.heads() {
-        let Some(anchors) = head.anchors() else { continue };
-        let grid = anchors.on(&model.grids(layer));
-        for anchor in anchors.mask.iter().map(|&index| grid.anchor(index)) {
-            let shape = [anchor.w * input.width as f32, anchor.h * input.height as f32];
-            if !used.contains(&shape) {
-                used.push(shape);
-            }
-        }
-    }
-    used
 }

@@ -20,29 +20,46 @@ use crate::eval::anchors::{self, Shape};
 use crate::format::{labels, limits, names};
 use crate::geometry::{Size, Truth};
 use crate::os::outln;
+use crate::recipe::Length;
 use crate::report;
-use network::{CfgValues, Network};
+use crate::session::Mapping;
+use network::{CfgValues, Network, Schedule};
 use project::Project;
 use source::SplitImages;
 use std::path::Path;
 
+const DEFAULT_MODEL: &str = "yolov4-tiny";
+/// The images in an iteration, unless the cfg counts epochs and so keeps its own recipe.
+const DEFAULT_BATCH: usize = 64;
+
 pub struct InitOptions<'a> {
     pub folder: &'a Path,
-    /// A cfg file, or the name of a built-in cfg.
-    pub model: &'a Path,
+    /// A cfg file, the name of a built-in cfg, or a `.pt` checkpoint.
+    pub model: Option<&'a Path>,
     /// The network's input size. `None` keeps the default of `model`.
     pub size: Option<Size>,
     pub weights: Option<&'a Path>,
     pub names: Option<&'a Path>,
     /// The output folder. `None` means a subfolder of `folder` that is named after the model.
     pub project: Option<&'a Path>,
-    pub batch: usize,
-    pub max_batches: Option<u64>,
+    /// See [`Schedule`].
+    pub batch: Option<usize>,
+    pub length: Option<Length>,
     pub seed: u64,
 }
 
-pub fn run(options: &InitOptions) -> Result<()> {
-    let template = Network::open(options.model)?;
+pub struct Outcome {
+    pub project: Project,
+    /// Which layers were taken from the weights that the user gave.
+    transfer: Option<Mapping>,
+    /// The lines that describe the images, the classes and the network.
+    summary: String,
+    network: Network,
+}
+
+pub fn run(options: &InitOptions) -> Result<Outcome> {
+    let template = Network::open(options.model.unwrap_or(Path::new(DEFAULT_MODEL)))?;
+    check_schedule(options, &template)?;
     let project = Project::new(options, &template)?;
     let images = SplitImages::find(options.folder, options.seed)?;
     let names = match options.names {
@@ -54,38 +71,73 @@ pub fn run(options: &InitOptions) -> Result<()> {
     let in_pixels =
         |truth: &Truth| [truth.rect.w * size.width as f32, truth.rect.h * size.height as f32];
     let shapes: Vec<Shape> = training.iter().map(in_pixels).collect();
-    let fit = anchors::fit(&shapes, template.anchor_count(), options.seed)
-        .ok_or_else(|| unused::no_boxes_error(options.folder))?;
-    // Darknet's rule of thumb for `max_batches`.
-    let default = (2000 * names.len()).max(6000).max(images.train.len()) as u64;
-    let max_batches = options.max_batches.unwrap_or(default);
-    let settings = CfgValues {
-        size,
-        classes: names.len(),
-        anchors: &fit.anchors,
-        batch: options.batch,
-        max_batches,
+    let anchors = match template.anchor_count() {
+        0 => (!shapes.is_empty()).then(Vec::new),
+        count => anchors::fit(&shapes, count, options.seed).map(|fit| fit.anchors),
     };
+    let anchors = anchors.ok_or_else(|| unused::no_boxes_error(options.folder))?;
+    let schedule = schedule(options, &template, names.len(), images.train.len());
+    let settings = CfgValues { size, classes: names.len(), anchors: &anchors, schedule };
     let network = template.adapted(&settings, &project.cfg)?;
-    project.write(&images, &names, &network)?;
+    let transfer = project.write(&images, &names, &network)?;
 
     let (train, valid, origin) = (images.train.len(), images.valid.len(), images.split);
-    outln!(
-        "Images:  {train} to train on, with {} boxes; {valid} to validate on ({origin})",
-        shapes.len()
-    );
-    outln!("Classes: {} ({})", names.len(), first_names(&names));
-    outln!(
-        "Network: {} at {} x {}, {max_batches} iterations of {} images; its anchors fit with a mean IoU of {:.0}%",
-        template.name,
+    let (boxes, net) = (shapes.len(), &network.model.net);
+    let length = match net.length {
+        Length::Iterations(count) => format!("{count} iterations of {} images", net.batch),
+        Length::Epochs(count) => format!("{count} epochs of {} images at once", net.mini_batch()),
+    };
+    let mut summary = format!(
+        "Images:  {train} to train on, with {boxes} boxes; {valid} to validate on ({origin})\n\
+         Classes: {} ({})\n\
+         Network: {} at {} x {}, {length}",
+        names.len(),
+        first_names(&names),
+        network.name,
         size.width,
         size.height,
-        options.batch,
-        100.0 * anchors::mean_iou(&shapes, &fit.anchors)
     );
-    outln!("Project: {}", project.folder.display());
-    project.print_next_steps(&template.name);
-    Ok(())
+    if !anchors.is_empty() {
+        let iou = 100.0 * anchors::mean_iou(&shapes, &anchors);
+        summary += &format!("; its anchors fit with a mean IoU of {iou:.0}%");
+    }
+    Ok(Outcome { project, transfer, summary, network })
+}
+
+impl Outcome {
+    pub fn print(&self) {
+        self.transfer.iter().for_each(report::network::print_new_layers);
+        outln!("{}\nProject: {}", self.summary, self.project.folder.display());
+        self.project.print_next_steps(&self.network.name);
+    }
+}
+
+fn check_schedule(options: &InitOptions, template: &Network) -> Result<()> {
+    match (template.model.net.length, options.length, options.batch) {
+        (Length::Epochs(_), Some(Length::Iterations(_)), _) => {
+            let cause = format!("{} trains for a number of epochs, not of batches", template.name);
+            Err(Error::new(cause).remedy("give -epochs in place of -max_batches"))
+        }
+        (Length::Iterations(_), _, Some(1)) => {
+            Err(Error::new("-batch cannot be `1`").remedy("training needs at least 2"))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn schedule(options: &InitOptions, template: &Network, classes: usize, images: usize) -> Schedule {
+    if template.model.net.length.epochs().is_some() {
+        let epochs = options.length.and_then(Length::epochs);
+        return Schedule::Epochs { epochs, mini_batch: options.batch };
+    }
+    let batch = options.batch.unwrap_or(DEFAULT_BATCH);
+    let max_batches = match options.length {
+        Some(Length::Iterations(count)) => count,
+        Some(Length::Epochs(count)) => (count * images as u64).div_ceil(batch as u64),
+        // Darknet's rule of thumb.
+        None => (2000 * classes).max(6000).max(images) as u64,
+    };
+    Schedule::Iterations { batch, max_batches }
 }
 
 /// Returns the training boxes and the class names, which are placeholders if `names` is `None`.

@@ -12,7 +12,8 @@ use crate::train::check_network;
 use std::fmt::Display;
 use std::path::Path;
 
-const SHIPPED_SIZE: Size = Size::new(416, 416);
+/// The default size of the built-in cfgs that come from Darknet.
+const DARKNET_SIZE: Size = Size::new(416, 416);
 
 /// The keys of a detection head that become invalid when its classes change.
 const CLASS_KEYS: [&str; 3] = ["counters_per_class", "map", "tree"];
@@ -22,8 +23,15 @@ pub struct CfgValues<'a> {
     pub classes: usize,
     /// Sorted by ascending area.
     pub anchors: &'a [Shape],
-    pub batch: usize,
-    pub max_batches: u64,
+    pub schedule: Schedule,
+}
+
+#[derive(Clone, Copy)]
+pub enum Schedule {
+    /// Replaces the cfg's schedule with Darknet's usual one. `batch` is the images in an iteration.
+    Iterations { batch: usize, max_batches: u64 },
+    /// Keeps the cfg's recipe, but for what is given. `mini_batch` is the images at once.
+    Epochs { epochs: Option<u64>, mini_batch: Option<usize> },
 }
 
 pub struct Network {
@@ -47,11 +55,14 @@ impl Network {
         let name = model.to_lowercase();
         let name = name.trim_end_matches(".cfg");
         let text = shipped::cfg(name).ok_or_else(|| {
-            Error::new(format!("there is no model or file `{model}`"))
-                .remedy(format!("name a cfg file, or one of {}", shipped::names().join(", ")))
+            Error::new(format!("there is no model or file `{model}`")).remedy(format!(
+                "name a cfg or a .pt file, or one of {}",
+                shipped::names().join(", ")
+            ))
         })?;
         let network = Self::parse(text, Path::new(&format!("{name}.cfg")))?;
-        Ok(Self { size: SHIPPED_SIZE, ..network })
+        let size = if shipped::DARKNET_NAMES.contains(&name) { DARKNET_SIZE } else { network.size };
+        Ok(Self { size, ..network })
     }
 
     fn parse(text: String, path: &Path) -> Result<Self> {
@@ -62,9 +73,9 @@ impl Network {
         Ok(Self { name, size: model.net.input.size(), model, cfg, text })
     }
 
-    /// The width in input pixels of one grid cell of the head at layer index `head`.
+    /// The width in input pixels of a cell of the coarsest grid of the head at layer index `head`.
     fn stride(&self, head: usize) -> usize {
-        let cells = self.model.layers[head].input.width;
+        let cells = self.model.grids(head).levels.iter().map(|grid| grid.width).min().unwrap_or(1);
         ((self.model.net.input.width + cells / 2) / cells).max(1)
     }
 
@@ -78,7 +89,7 @@ impl Network {
 
     /// Returns a copy of this cfg with `settings` applied. `path` is the copy's future location.
     pub fn adapted(&self, settings: &CfgValues, path: &Path) -> Result<Self> {
-        let CfgValues { size, batch, max_batches, .. } = *settings;
+        let size = settings.size;
         let stride = self.model.heads().map(|(layer, _)| self.stride(layer)).max().unwrap_or(1);
         let is_off_stride = |side: &usize| size != self.size && !side.is_multiple_of(stride);
         if let Some(side) = [size.width, size.height].into_iter().find(is_off_stride) {
@@ -90,6 +101,28 @@ impl Network {
         let net = &self.cfg.sections[0];
         lines.set(net, "width", size.width);
         lines.set(net, "height", size.height);
+        match settings.schedule {
+            Schedule::Iterations { batch, max_batches } => {
+                self.set_steps(batch, max_batches, &mut lines)
+            }
+            Schedule::Epochs { epochs, mini_batch } => {
+                epochs.inspect(|epochs| lines.set(net, "epochs", epochs));
+                if let Some(images) = mini_batch {
+                    // An iteration keeps about as many images, which the rates were chosen for.
+                    let parts =
+                        (self.model.net.batch as f64 / images as f64).round_ties_even().max(1.0);
+                    lines.set(net, "batch", parts as usize * images);
+                    lines.set(net, "subdivisions", parts);
+                }
+            }
+        }
+        self.adapt_heads(settings, &mut lines);
+        let adapted = Self::parse(lines.0.join("\n") + "\n", path)?;
+        check_network(&adapted.model).map(|()| adapted)
+    }
+
+    fn set_steps(&self, batch: usize, max_batches: u64, lines: &mut CfgLines) {
+        let net = &self.cfg.sections[0];
         lines.set(net, "batch", batch);
         lines.set(net, "subdivisions", self.subdivisions(batch));
         lines.set(net, "max_batches", max_batches);
@@ -103,9 +136,6 @@ impl Network {
             "steps",
             joined([8, 9].map(|tenths| (max_batches * tenths / 10).max(1)), ","),
         );
-        self.adapt_heads(settings, &mut lines);
-        let adapted = Self::parse(lines.0.join("\n") + "\n", path)?;
-        check_network(&adapted.model).map(|()| adapted)
     }
 
     /// The fewest subdivisions with which a mini-batch fits in a small machine's memory.
@@ -117,8 +147,12 @@ impl Network {
             .unwrap_or(batch)
     }
 
-    /// Sets each head's classes, filters and anchors. The finest grid gets the smallest anchors.
+    /// Sets each head's classes, and for Darknet's heads the filters and anchors. The finest grid
+    /// gets the smallest anchors.
     fn adapt_heads(&self, settings: &CfgValues, lines: &mut CfgLines) {
+        for (layer, _) in self.model.heads() {
+            lines.set(&self.cfg.sections[layer + 1], "classes", settings.classes);
+        }
         let mut heads: Vec<_> = self.anchor_heads().collect();
         heads.sort_by_key(|&(layer, _)| std::cmp::Reverse(self.model.layers[layer].input.width));
         let mut unassigned = 0..;
@@ -127,7 +161,6 @@ impl Network {
             let (convolution, section) = (&self.cfg.sections[layer], &self.cfg.sections[layer + 1]);
             let per_anchor = head.entries() - head.classes + settings.classes;
             lines.set(convolution, "filters", per_anchor * head.mask.len());
-            lines.set(section, "classes", settings.classes);
             CLASS_KEYS.iter().for_each(|key| lines.remove(section, key));
             let mask: Vec<usize> = unassigned.by_ref().take(head.mask.len()).collect();
             let anchors: Vec<_> = if head.in_cells {
@@ -185,8 +218,8 @@ mod tests {
             let anchors: Vec<Shape> =
                 (1..=template.anchor_count()).map(|n| [n as f32; 2]).collect();
             let size = Size::new(320, 256);
-            let settings =
-                CfgValues { size, classes: 2, anchors: &anchors, batch: 24, max_batches: 6000 };
+            let schedule = Schedule::Iterations { batch: 24, max_batches: 6000 };
+            let settings = CfgValues { size, classes: 2, anchors: &anchors, schedule };
             let Network { model, text, .. } =
                 template.adapted(&settings, Path::new("a.cfg")).unwrap();
             assert_eq!(model.warnings, []);

@@ -5,25 +5,25 @@ use super::source::SplitImages;
 use super::{InitOptions, pretrained};
 use crate::error::{Error, Result};
 use crate::os::{self, outln};
-use crate::report;
+use crate::session::Mapping;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 /// The paths of the files to create. None of them exists yet.
 pub struct Project {
     pub folder: PathBuf,
-    data: PathBuf,
+    pub data: PathBuf,
     pub cfg: PathBuf,
-    names: PathBuf,
+    pub names: PathBuf,
     train: PathBuf,
     valid: PathBuf,
-    weights: Option<PathBuf>,
+    pub weights: Option<PathBuf>,
     /// The pretrained weights that the user gave, from which `weights` is made.
     pretrained: Option<PathBuf>,
 }
 
 impl Project {
-    pub fn new(options: &InitOptions, template: &Network) -> Result<Self> {
+    pub(super) fn new(options: &InitOptions, template: &Network) -> Result<Self> {
         let model = &template.name;
         let folder = options.project.map_or_else(|| options.folder.join(model), Path::to_owned);
         let project = Self {
@@ -52,11 +52,20 @@ impl Project {
     }
 
     /// Writes all files or none, since leftover files would make a second attempt fail.
-    pub fn write(&self, images: &SplitImages, names: &[String], network: &Network) -> Result<()> {
+    pub(super) fn write(
+        &self,
+        images: &SplitImages,
+        names: &[String],
+        network: &Network,
+    ) -> Result<Option<Mapping>> {
         let is_new = !self.folder.exists();
         os::create_folder(&self.folder)
             .map_err(|error| error.remedy("choose another with -out_dir"))?;
-        self.write_files(images, names, network).inspect_err(|_| {
+        let weights = self.pretrained.as_ref().zip(self.weights.as_ref());
+        let transfer = weights.map(|(from, to)| pretrained::transfer(&network.model, from, to));
+        let written = (transfer.transpose())
+            .and_then(|mapping| self.write_text(images, names, network).map(|()| mapping));
+        written.inspect_err(|_| {
             self.files().for_each(|path| os::discard(path));
             if is_new {
                 _ = fs::remove_dir(&self.folder);
@@ -64,10 +73,7 @@ impl Project {
         })
     }
 
-    fn write_files(&self, images: &SplitImages, names: &[String], network: &Network) -> Result<()> {
-        if let (Some(weights), Some(out)) = (&self.pretrained, &self.weights) {
-            report::network::print_new_layers(&pretrained::transfer(&network.model, weights, out)?);
-        }
+    fn write_text(&self, images: &SplitImages, names: &[String], network: &Network) -> Result<()> {
         write_lines(&self.train, images.train.iter().map(|image| absolute_bytes(image)))?;
         write_lines(&self.valid, images.valid.iter().map(|image| absolute_bytes(image)))?;
         write_lines(&self.names, names.iter().map(|name| Ok(name.clone().into_bytes())))?;

@@ -50,6 +50,7 @@ impl Page<'_> {
         let (iou, score) = (summary.settings.iou_threshold, summary.settings.score_threshold);
         writeln!(f, "<div class=\"tiles\">")?;
         write_tile(f, summary.mean_average_precision(), &format!("mAP at IoU {iou:.2}"))?;
+        summary.map50_95.map_or(Ok(()), |mean| write_tile(f, mean, "mAP50-95"))?;
         let present = summary.present_classes();
         if present < self.names.len() {
             write_tile(

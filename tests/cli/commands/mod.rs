@@ -4,6 +4,7 @@
 mod demo;
 mod full_disk;
 mod map;
+mod modern;
 mod outputs;
 mod published;
 mod squares;
