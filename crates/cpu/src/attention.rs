@@ -173,9 +173,8 @@ impl Block {
         vectorized!(V, {
             // SAFETY: the caller guarantees access to the matrices.
             unsafe {
-                for (row, query) in self.queries.clone().enumerate() {
-                    packing::copy::<V>(of_queries.pixel(query), self.narrow + row * step, columns);
-                }
+                let (from, size) = (of_queries.pixel(self.queries.start), [product.depth, columns]);
+                packing::copy_rows::<V>(from, of_queries.stride, size, self.narrow, step);
                 product.compute::<V>(&mut { Lookahead::NONE });
             }
         });

@@ -12,6 +12,34 @@ pub unsafe fn copy<V: Vector>(from: Ptr, to: Ptr, count: usize) {
     });
 }
 
+/// Copies each row of a matrix as `copy` does.
+#[inline(always)]
+pub unsafe fn copy_rows<V: Vector>(
+    mut from: Ptr,
+    from_step: usize,
+    [rows, columns]: [usize; 2],
+    mut to: Ptr,
+    to_step: usize,
+) {
+    // Several rows share the loop over the columns, which for short rows costs more than the copy.
+    const AT_ONCE: usize = 4;
+    // SAFETY: the caller guarantees access to both matrices.
+    unsafe {
+        for _ in 0..rows / AT_ONCE {
+            for_lanes!(V, columns, |i, lanes| {
+                for row in 0..AT_ONCE {
+                    let values: V = (from + (row * from_step + i)).load(lanes);
+                    (to + (row * to_step + i)).store(values, V::LANES);
+                }
+            });
+            (from, to) = (from + AT_ONCE * from_step, to + AT_ONCE * to_step);
+        }
+        for row in 0..rows % AT_ONCE {
+            copy::<V>(from + row * from_step, to + row * to_step, columns);
+        }
+    }
+}
+
 /// Transposes a matrix. `rows` and `columns` are the size of `from`.
 #[inline(always)]
 pub unsafe fn transpose<V: Vector>(

@@ -5,7 +5,7 @@ use super::partials::Partials;
 use super::sweep::Sweep;
 use crate::context::Context;
 use crate::gemm::{self, Left, Product, Right};
-use crate::packing::copy;
+use crate::packing::copy_rows;
 use crate::prefetch::Lookahead;
 use crate::simd::{Vector, vectorized};
 use crate::tensor::{Ptr, Split, Tensor, chunks, pad_to_odd_lines, unravel};
@@ -71,10 +71,9 @@ pub fn weight_gradient<V: Vector>(context: &mut Context<'_>, op: &WeightGradient
 
 /// Copies pixels into padded rows, since a stride that is a power of two causes cache conflicts.
 unsafe fn copy_pixels<V: Vector>(tensor: Tensor, pixels: Range<usize>, rows: Ptr, step: usize) {
+    let (from, size) = (tensor.pixel(pixels.start), [pixels.len(), tensor.channels]);
     vectorized!(V, {
-        for (row, pixel) in pixels.enumerate() {
-            // SAFETY: the caller guarantees access to the rows, which are whole vectors long.
-            unsafe { copy::<V>(tensor.pixel(pixel), rows + row * step, tensor.channels) };
-        }
+        // SAFETY: the caller guarantees access to the rows, which are whole vectors long.
+        unsafe { copy_rows::<V>(from, tensor.stride, size, rows, step) };
     });
 }

@@ -1,7 +1,7 @@
 //! The index arithmetic of a convolution, and im2col. A sweep is one pass of the filter window over
 //! the images. A position is one place of the window, and a tap is one cell of the filter.
 
-use crate::packing::copy;
+use crate::packing::{copy, copy_rows};
 use crate::simd::{Vector, vectorized};
 use crate::tensor::{Ptr, Tensor, trim};
 use darknet_ops::{Axis, Window};
@@ -223,8 +223,14 @@ impl Sweep {
                     // SAFETY: only taps inside the source are read. Writes overrun by less than
                     // a vector, into columns that come later or past the row's last column.
                     unsafe {
-                        for position in interior.clone() {
-                            copy::<V>(from(position, tap_x) + skipped, to(position), length);
+                        if !interior.is_empty() {
+                            copy_rows::<V>(
+                                from(interior.start, tap_x) + skipped,
+                                x.step * source.stride,
+                                [interior.len(), length],
+                                to(interior.start),
+                                row_step,
+                            );
                         }
                         for position in
                             (segment.xs.start..interior.start).chain(interior.end..segment.xs.end)
