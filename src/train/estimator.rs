@@ -6,7 +6,7 @@ use crate::collective::{HostCollective, World};
 use crate::error::Result;
 use crate::geometry::Size;
 use crate::loader::{LoaderPlan, SampleSettings, TrainingFeed};
-use crate::model::InputFormat;
+use crate::model::{InputFormat, LayerKind};
 use crate::session::budget::{
     Account, Available, Baseline, Budget, Item, MemorySettings, Request, Threads,
 };
@@ -65,8 +65,13 @@ impl<'a> MemoryEstimator<'a> {
         };
         let workers = options.loader_threads.unwrap_or(default_workers.max(1));
         let batches_in_progress = workers.div_ceil(self.layout.timetable.largest_batch_shape().1);
+        // On a CPU, networks of blocks give a twentieth of their speed for half of their memory.
+        // A GPU is bound by its memory's bandwidth, and Darknet's networks keep their speed.
+        let always_recompute = matches!(self.job.devices[0], Device::Cpu { .. })
+            && self.job.model.layers.iter().any(|layer| matches!(layer.kind, LayerKind::Block(_)));
         Request {
             subdivisions,
+            always_recompute,
             workers: 1..=workers,
             slots: devices + 1..=2 * devices + batches_in_progress,
             cache: options.cache,

@@ -125,7 +125,7 @@ fn reduction_warnings(
         notes.push(raised_warning(first, choice.subdivisions, "to fit the memory"));
     }
     let reduced = |what| Warning::new(format!("to fit the memory, {what}; results do not change"));
-    if choice.recompute {
+    if choice.recompute && !request.always_recompute {
         notes.push(reduced("activations are computed twice, which takes longer"));
     }
     if choice.workers < *request.workers.end() {

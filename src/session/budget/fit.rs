@@ -22,7 +22,9 @@ pub struct MemorySettings {
 pub struct Request {
     /// The values of `subdivisions` that may be used, the preferred one first.
     pub subdivisions: Vec<usize>,
-    /// The ranges of `MemorySettings::workers` (loader threads) and `MemorySettings::slots`, from needed to useful.
+    /// Whether to recompute activations even where they would fit.
+    pub always_recompute: bool,
+    /// The ranges of `MemorySettings::workers` and `MemorySettings::slots`, from needed to useful.
     pub workers: RangeInclusive<usize>,
     pub slots: RangeInclusive<usize>,
     pub cache: CacheMode,
@@ -43,7 +45,7 @@ pub fn fit(
         cache: Cache::Off,
     };
     for &subdivisions in &request.subdivisions {
-        for recompute in [false, true] {
+        for recompute in [request.always_recompute, true] {
             choice = MemorySettings { subdivisions, recompute, ..choice };
             if cost(&choice)?.fits() {
                 return enlarge_loader(choice, request, cost);
@@ -107,16 +109,20 @@ mod tests {
         Budget { host, devices: Vec::new() }
     }
 
-    fn fitted(cache: CacheMode, free: u64) -> MemorySettings {
-        let request = Request {
+    fn request(cache: CacheMode) -> Request {
+        Request {
             subdivisions: vec![1, 2, 4],
+            always_recompute: false,
             workers: 1..=2,
             slots: 2..=4,
             cache,
             full_cache_bytes: 300,
             cache_folder: PathBuf::new(),
-        };
-        fit(&request, |choice| Ok(cost(choice, free))).unwrap()
+        }
+    }
+
+    fn fitted(cache: CacheMode, free: u64) -> MemorySettings {
+        fit(&request(cache), |choice| Ok(cost(choice, free))).unwrap()
     }
 
     #[test]
@@ -137,6 +143,15 @@ mod tests {
         assert_eq!(at(700), (1, true, 4, 0));
         assert_eq!(at(600), (2, false, 4, 0));
         assert_eq!(at(200), (4, true, 2, 0));
+    }
+
+    #[test]
+    fn a_request_to_recompute_holds_however_much_is_free() {
+        let request = Request { always_recompute: true, ..request(CacheMode::Off) };
+        for (free, subdivisions) in [(5000, 1), (600, 2)] {
+            let choice = fit(&request, |choice| Ok(cost(choice, free))).unwrap();
+            assert_eq!((choice.subdivisions, choice.recompute), (subdivisions, true));
+        }
     }
 
     #[test]
