@@ -70,7 +70,6 @@ fn recomputation_keeps_about_one_tensor_for_each_convolution() {
             });
             kept as f32 / convolved.sum::<usize>() as f32
         });
-        eprintln!("{name} {plain} {recomputed}");
         assert!(plain > 1.8 && recomputed < 1.12, "{name}: {plain} and {recomputed}");
     }
 }
