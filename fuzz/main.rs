@@ -9,6 +9,8 @@
 mod cfg;
 #[path = "../src/format/mod.rs"]
 mod format;
+#[path = "../src/import/mod.rs"]
+mod import;
 #[path = "../src/model/mod.rs"]
 mod model;
 #[path = "../src/objective/mod.rs"]
@@ -21,6 +23,8 @@ mod os;
 mod parsers;
 #[path = "../src/recipe/mod.rs"]
 mod recipe;
+#[path = "../tests/support/checkpoint.rs"]
+mod test_checkpoint;
 
 use darknet_ops::{self as ops, error, geometry, rng};
 use std::path::Path;
@@ -32,7 +36,7 @@ static PARSER: LazyLock<&parsers::Parser> = LazyLock::new(|| {
 });
 
 libfuzzer_sys::fuzz_target!(
-    init: std::fs::write("corpus/sample", PARSER.sample).expect("the corpus is writable"),
+    init: std::fs::write("corpus/sample", (PARSER.sample)()).expect("the corpus is writable"),
     |bytes: &[u8]| {
         (PARSER.exercise)(bytes, Path::new("input"));
     }

@@ -18,6 +18,7 @@ mod export;
 mod format;
 #[allow(unsafe_code)]
 mod image;
+mod import;
 mod loader;
 mod model;
 mod objective;
@@ -33,6 +34,9 @@ mod session;
 #[cfg(test)]
 #[path = "../tests/support/shared.rs"]
 mod shared;
+#[cfg(test)]
+#[path = "../tests/support/checkpoint.rs"]
+mod test_checkpoint;
 #[cfg(test)]
 mod tests;
 mod train;

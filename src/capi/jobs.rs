@@ -12,6 +12,7 @@ use crate::commands::map::{self, MapOptions};
 use crate::commands::test::{self, TestOptions};
 use crate::commands::train;
 use crate::error::{Error, Result};
+use crate::import::weights_for;
 use crate::report::figures::f32_json;
 use crate::session::Device;
 use crate::train::{Ending, Hardware, Progress, Summary, TrainOptions};
@@ -47,7 +48,8 @@ fn hardware(gpus: &[c_int]) -> Hardware {
 
 fn training_options(data: CStrPtr, cfg: CStrPtr, weights: CStrPtr) -> Result<TrainOptions> {
     let options = TrainOptions::new(data.path("the .data file")?, cfg.path("the cfg")?);
-    Ok(TrainOptions { weights: weights.optional_path().map(Path::to_owned), ..options })
+    let weights = weights_for(&options.cfg, weights.optional_path()).map(Path::to_owned);
+    Ok(TrainOptions { weights, ..options })
 }
 
 fn map_options(data: CStrPtr, inference: InferenceOptions, points: c_int) -> Result<MapOptions> {
@@ -59,7 +61,8 @@ fn map_options(data: CStrPtr, inference: InferenceOptions, points: c_int) -> Res
 }
 
 fn model_options(cfg: CStrPtr, weights: CStrPtr, device: Device) -> Result<InferenceOptions> {
-    Ok(InferenceOptions::new(cfg.path("the cfg")?, weights.optional_path(), device))
+    let cfg = cfg.path("the cfg")?;
+    Ok(InferenceOptions::new(cfg, weights_for(cfg, weights.optional_path()), device))
 }
 
 /// Older callers omit `map_epochs`, so it may hold garbage. A value out of range is ignored.

@@ -11,6 +11,7 @@ use crate::detect::{DetectionSettings, Detections, Detector, Input, Nms, letterb
 use crate::error::{Error, Result};
 use crate::geometry::Size;
 use crate::image::{Fit, Planes};
+use crate::import::weights_for;
 use crate::model::Model;
 use crate::report::warn;
 use crate::session::{Coverage, Device};
@@ -33,7 +34,8 @@ pub struct LoadedNetwork {
 }
 
 impl LoadedNetwork {
-    /// `batch` defaults to the cfg's mini-batch. Without `weights`, the parameters are random.
+    /// `batch` defaults to the cfg's mini-batch. Without `weights`, the parameters are random,
+    /// unless `cfg` is a PyTorch checkpoint.
     pub fn load(
         cfg: &Path,
         weights: Option<&Path>,
@@ -55,7 +57,7 @@ impl LoadedNetwork {
             pass,
         };
         loaded.pass.set_batch(loaded.batch)?;
-        match weights {
+        match weights_for(cfg, weights) {
             Some(path) => loaded.load_weights(path)?,
             None => loaded.pass.session.current()?.initialize(0)?,
         }

@@ -5,6 +5,7 @@ use crate::format::training_keys::TrainingProblems;
 use crate::geometry::Size;
 use crate::model::{InputFormat, Net, Task, Variant};
 use crate::ops::Constraints;
+use std::path::Path;
 
 /// Objectives cannot be compared, but their text can.
 fn text_of(value: impl std::fmt::Debug) -> String {

@@ -5,6 +5,8 @@ use super::words::{OPERAND_EXTENSIONS, SplitWords};
 use super::{COMMANDS, Command, suggest};
 use crate::commands::json_output::Destination;
 use crate::error::{Error, Result, Warning};
+use crate::format::list::has_extension;
+use crate::format::pytorch::is_checkpoint;
 use crate::os;
 use crate::report::warn;
 use crate::session::Device;
@@ -84,9 +86,20 @@ impl Arguments {
                     .extend(words.iter().position(matches).map(|at| (name, words.remove(at))));
             }
         }
-        let mut words = words.into_iter();
+        let mut words = words.into_iter().peekable();
         let usage = format!("usage: darknet {} {}", command.name, command.operands);
         for (name, usage_form) in command.usage_words() {
+            if name == "WEIGHTS" && self.optional(name).is_none() {
+                // A checkpoint in the place of CFG is also the weights, unless others follow it.
+                let names_weights = |word: &OsString| {
+                    has_extension(word.as_ref(), &["weights"]) || is_checkpoint(word.as_ref())
+                };
+                let cfg = self.optional("CFG").filter(|cfg| is_checkpoint(cfg)).map(OsString::from);
+                let cfg = cfg.filter(|_| {
+                    !usage_form.contains("...") && !words.peek().is_some_and(names_weights)
+                });
+                self.operands.extend(cfg.map(|cfg| (name, cfg)));
+            }
             if self.optional(name).is_none() {
                 let count = if usage_form.contains("...") { usize::MAX } else { 1 };
                 self.operands.extend(words.by_ref().take(count).map(|word| (name, word)));

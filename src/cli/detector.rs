@@ -8,6 +8,7 @@ use crate::commands::map::MapOptions;
 use crate::commands::test::TestOptions;
 use crate::commands::{demo, map, recall, test, valid};
 use crate::error::Result;
+use crate::format::pytorch::is_checkpoint;
 use crate::image::VideoSource;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
@@ -37,11 +38,13 @@ pub const DETECT: Command = Command {
     name: "detect",
     operands: "CFG WEIGHTS [IMAGE...]",
     summary: "As `detector test`, with COCO's classes\n\
-        The names come from cfg/coco.data if there is one, and the threshold is 0.24.",
+        The names come from a .pt, or from cfg/coco.data if there is one, and the threshold is 0.24.",
     flags: TEST_FLAGS,
     prints_banner: true,
     run: |arguments| {
-        run_test(arguments, Some(Path::new("cfg/coco.data")).filter(|data| data.exists()), 0.24)
+        let checkpoint = arguments.optional("WEIGHTS").filter(|weights| is_checkpoint(weights));
+        let coco = Some(Path::new("cfg/coco.data")).filter(|data| data.exists());
+        run_test(arguments, checkpoint.or(coco), 0.24)
     },
 };
 

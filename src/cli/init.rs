@@ -30,7 +30,6 @@ pub const INIT: Command = Command {
 };
 
 fn run(arguments: &Arguments) -> Result<()> {
-    let size = |text| parse_size(text).ok_or_else(|| arguments.invalid(Flag::Size));
     let length = match (arguments.value(Flag::Epochs)?, arguments.value(Flag::MaxBatches)?) {
         (Some(_), Some(_)) => {
             let error = Error::new("-epochs and -max_batches both set the length of training");
@@ -41,7 +40,7 @@ fn run(arguments: &Arguments) -> Result<()> {
     let options = InitOptions {
         folder: arguments.required("FOLDER"),
         model: arguments.path(Flag::Model),
-        size: arguments.text(Flag::Size).map(size).transpose()?,
+        size: size(arguments)?,
         weights: arguments.path(Flag::Weights),
         names: arguments.path(Flag::Names),
         project: arguments.path(Flag::OutDir),
@@ -50,6 +49,11 @@ fn run(arguments: &Arguments) -> Result<()> {
         seed: arguments.value(Flag::Seed)?.unwrap_or(0),
     };
     init::run(&options).map(|outcome| outcome.print())
+}
+
+pub fn size(arguments: &Arguments) -> Result<Option<Size>> {
+    let parse = |text| parse_size(text).ok_or_else(|| arguments.invalid(Flag::Size));
+    arguments.text(Flag::Size).map(parse).transpose()
 }
 
 /// Parses `416` or `640x480`.

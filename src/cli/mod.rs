@@ -70,6 +70,7 @@ const COMMANDS: &[Command] = &[
     check::CHECK,
     tools::CALC_ANCHORS,
     detector::DETECT,
+    tools::IMPORT,
     tools::EXPORT,
     tools::PARTIAL,
     tools::AVERAGE,

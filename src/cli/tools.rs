@@ -3,10 +3,11 @@
 use super::detector::inference_options;
 use super::{Arguments, Command, Flag};
 use crate::commands::calc_anchors::AnchorOptions;
-use crate::commands::{average, calc_anchors, export, partial, speed};
+use crate::commands::{average, calc_anchors, export, import, partial, speed};
 use crate::error::{Error, Result};
 use crate::geometry::Size;
 use crate::os::outln;
+use std::path::Path;
 
 pub const CALC_ANCHORS: Command = Command {
     name: "detector calc_anchors",
@@ -25,6 +26,21 @@ pub const CALC_ANCHORS: Command = Command {
     ],
     prints_banner: true,
     run: run_calc_anchors,
+};
+
+pub const IMPORT: Command = Command {
+    name: "import",
+    operands: "MODEL",
+    summary: "Convert a .pt of Ultralytics or YOLOv5 to a cfg, weights and names\n\
+        The files are named after MODEL. Nothing in it is executed, and no Python is needed.",
+    flags: &[Flag::OutDir, Flag::Size, Flag::Overwrite],
+    prints_banner: false,
+    run: |arguments| {
+        let (folder, size) = (arguments.path(Flag::OutDir), super::init::size(arguments)?);
+        let (model, overwrite) = (arguments.required("MODEL"), arguments.has(Flag::Overwrite));
+        import::run(model, folder.unwrap_or(Path::new("")), size, overwrite)
+            .map(|imported| imported.print())
+    },
 };
 
 pub const EXPORT: Command = Command {

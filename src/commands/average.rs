@@ -3,11 +3,11 @@
 use super::inference::{self, Table};
 use super::outputs::{OverwriteGuard, write_keeping_earlier};
 use crate::error::Result;
-use crate::format::weights::{WeightsFile, write_header};
+use crate::format::weights::write_header;
 use crate::model::Model;
 use crate::os::{self, errln};
 use crate::report::warn;
-use crate::session::{Coverage, Mapping};
+use crate::session::{Coverage, Weights};
 use std::io::{self, Write};
 use std::path::Path;
 
@@ -19,10 +19,8 @@ pub fn run(cfg: &Path, out: &Path, weights: &[&Path], overwrite: bool) -> Result
     OverwriteGuard::new(weights.iter().chain([&cfg]), overwrite).refuse_input(out)?;
     let model = inference::read_model(cfg, Table::Inference)?;
     let open = |path: &&Path| {
-        let mut file = WeightsFile::open(path)?;
-        let mapping = Mapping::find(&model, &mut file, Coverage::Whole)?;
-        file.header_warning().iter().for_each(warn);
-        Ok((file, mapping))
+        Weights::open(&model, path, Coverage::Whole)
+            .inspect(|file| file.warning().iter().for_each(warn))
     };
     let files = weights.iter().map(open).collect::<Result<Vec<_>>>()?;
     errln!("Saving weights to {}", out.display());
@@ -32,20 +30,15 @@ pub fn run(cfg: &Path, out: &Path, weights: &[&Path], overwrite: bool) -> Result
 }
 
 /// Each file holds the whole model, so its mapping lists the same tensors in the same order.
-fn write_mean(
-    to: &mut dyn Write,
-    model: &Model,
-    files: &[(WeightsFile, Mapping)],
-) -> io::Result<()> {
-    let (first, its_mapping) = &files[0];
-    write_header(to, first.header.seen)?;
-    for (index, source) in its_mapping.sources.iter().enumerate() {
+fn write_mean(to: &mut dyn Write, model: &Model, files: &[Weights]) -> io::Result<()> {
+    write_header(to, files[0].header().seen)?;
+    for (index, source) in files[0].mapping.sources.iter().enumerate() {
         let floats = model.parameters.tensors[source.tensor].param.len;
         for start in (0..floats).step_by(CHUNK) {
             let mut chunk = vec![0.0; CHUNK.min(floats - start)];
             let mut sums = vec![0.0; chunk.len()];
-            for (file, mapping) in files {
-                let offset = mapping.sources[index].offset + start;
+            for file in files {
+                let offset = file.mapping.sources[index].offset + start;
                 file.read(offset, &mut chunk).map_err(io::Error::other)?;
                 sums.iter_mut().zip(&chunk).for_each(|(sum, &value)| *sum += f64::from(value));
             }

@@ -3,6 +3,7 @@
 use super::inference::{self, Table};
 use super::outputs::OverwriteGuard;
 use crate::error::{Error, Result};
+use crate::format::pytorch::is_checkpoint;
 use crate::os::{self, errln};
 use crate::report::{network, warn};
 use crate::session::{Coverage, Session, Store};
@@ -11,7 +12,8 @@ use std::path::Path;
 /// Marks an ONNX file as ours: its `producer_name`, preceded by the protobuf tag and length.
 const PRODUCER: &str = "\x12\x07darknet";
 
-/// `names` is a .data or a .names file. Without one, the classes are named by their numbers.
+/// `names` is a .data or a .names file. Without one, the classes have the names in a checkpoint,
+/// or else their numbers.
 pub fn run(
     cfg: &Path,
     weights: &Path,
@@ -25,7 +27,7 @@ pub fn run(
     }
     OverwriteGuard::new([cfg, weights], overwrite).check(out, |start| start.contains(PRODUCER))?;
     let model = inference::read_model(cfg, Table::Inference)?;
-    let names = match names {
+    let names = match names.or(is_checkpoint(weights).then_some(weights)) {
         Some(path) => inference::class_names_from(path, &model)?,
         None => (0..model.detector()?.classes).map(|class| class.to_string()).collect(),
     };

@@ -4,7 +4,9 @@ use crate::detect::{DetectionSettings, letterbox};
 use crate::error::{Error, Result, Warning};
 use crate::format::data::DataFile;
 use crate::format::names;
+use crate::format::pytorch::is_checkpoint;
 use crate::geometry::Size;
+use crate::import::Checkpoint;
 use crate::loader::{Dataset, check_input};
 use crate::model::Model;
 use crate::report::{network, warn};
@@ -64,7 +66,7 @@ impl InferenceOptions {
         // `data` may be a pipe, which can be read only once, so only a regular file is read here.
         if let Some(Ok(data)) = data.filter(|data| data.is_file()).map(DataFile::read) {
             inputs.extend(data.names_path());
-            inputs.extend(data.valid().map(|list| list.path));
+            inputs.extend(data.valid().iter().flat_map(|list| list.sources()).cloned());
         }
         inputs
     }
@@ -177,9 +179,19 @@ pub fn class_names(data: &DataFile, model: &Model) -> Result<Vec<String>> {
     with_warnings_printed(|warnings| data.names(classes, warnings))
 }
 
-/// Like `class_names`, but `path` may be a .data or a .names file.
+/// Like `class_names`, but `path` may also be a .names file or a checkpoint.
 pub fn class_names_from(path: &Path, model: &Model) -> Result<Vec<String>> {
-    if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("names")) {
+    if is_checkpoint(path) {
+        let (names, classes) = (Checkpoint::open(path, None)?.names, model.detector()?.classes);
+        if names.len() != classes {
+            let cause =
+                format!("the checkpoint has {} classes, and the cfg {classes}", names.len());
+            return Err(Error::new(cause)
+                .in_file(path)
+                .remedy("use its own cfg, which `darknet import` writes"));
+        }
+        Ok(names)
+    } else if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("names")) {
         with_warnings_printed(|warnings| names::read_for(path, model.detector()?.classes, warnings))
     } else {
         class_names(&read_data(path)?, model)

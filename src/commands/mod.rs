@@ -7,6 +7,7 @@ pub mod check;
 pub mod demo;
 pub mod export;
 pub mod images;
+pub mod import;
 pub mod inference;
 pub mod init;
 pub mod json_output;

@@ -2,17 +2,16 @@
 
 use super::outputs::{OverwriteGuard, write_keeping_earlier};
 use crate::error::{Error, Result};
-use crate::format::weights::WeightsFile;
 use crate::model::{Model, Role};
 use crate::os::errln;
 use crate::report::{network, warn};
-use crate::session::{Coverage, Mapping, Session};
+use crate::session::{Coverage, Session, Weights};
 use std::path::Path;
 use std::sync::Arc;
 
 pub fn run(cfg: &Path, weights: &Path, out: &Path, layers: usize, overwrite: bool) -> Result<()> {
     OverwriteGuard::new([weights, cfg], overwrite).refuse_input(out)?;
-    let (model, coverage) = load_model(cfg, weights, layers)?;
+    let (model, file) = open(cfg, weights, layers)?;
     network::print_table(&model, false);
     model.warnings.iter().for_each(warn);
     if model.stored_floats(0..layers) == 0 {
@@ -20,7 +19,7 @@ pub fn run(cfg: &Path, weights: &Path, out: &Path, layers: usize, overwrite: boo
     }
 
     let mut session = Session::for_parameters(Arc::new(model))?;
-    let mut loaded = session.load_weights(weights, coverage)?;
+    let mut loaded = session.load(&file)?;
     let mapping = &mut loaded.mapping;
     if let Some(missing) = mapping.new_layers.iter().find(|&&layer| layer < layers) {
         let cause = format!("this file has no values for layer {missing} of {}", cfg.display());
@@ -35,20 +34,19 @@ pub fn run(cfg: &Path, weights: &Path, out: &Path, layers: usize, overwrite: boo
     write_keeping_earlier(out, overwrite, || session.save_weights(out, 0, layers))
 }
 
-/// Loads the whole cfg if the weights fit it, else only its first `layers` layers. Also returns how
-/// much of that network the weights file has to cover.
-fn load_model(cfg: &Path, weights: &Path, layers: usize) -> Result<(Model, Coverage)> {
+/// Matches the weights to the whole cfg if they fit it, else to only its first `layers` layers.
+fn open(cfg: &Path, weights: &Path, layers: usize) -> Result<(Model, Weights)> {
+    let leading =
+        |first| Weights::open(&first, weights, Coverage::Leading).map(|file| (first, file));
     // A classifier's cfg has sections that we cannot read, but they come after the layers to keep.
-    let Ok(whole) = Model::load(cfg) else {
-        return Ok((Model::load_first(cfg, layers)?, Coverage::Leading));
-    };
-    let Err(mismatch) = Mapping::find(&whole, &mut WeightsFile::open(weights)?, Coverage::Transfer)
-    else {
-        return Ok((whole, Coverage::Transfer));
+    let Ok(whole) = Model::load(cfg) else { return leading(Model::load_first(cfg, layers)?) };
+    let mismatch = match Weights::open(&whole, weights, Coverage::Transfer) {
+        Ok(file) => return Ok((whole, file)),
+        Err(mismatch) => mismatch,
     };
     // Another network's weights are accepted only if loading can check two batch norms' variances.
     // One is too few: if the file's first layer is wider, its scales would pass for variances.
     let first = Model::load_first(cfg, layers)?;
     let norms = first.parameters.tensors.iter().filter(|tensor| tensor.role == Role::Scales);
-    if norms.count() > 1 { Ok((first, Coverage::Leading)) } else { Err(mismatch) }
+    if norms.count() > 1 { leading(first) } else { Err(mismatch) }
 }

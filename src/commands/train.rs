@@ -2,8 +2,9 @@
 
 use super::json_output::Destination;
 use crate::collective::World;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::format::data::DataFile;
+use crate::format::pytorch::is_checkpoint;
 use crate::model::Model;
 use crate::os::{self, outln};
 use crate::report::training::{Reporter, SetupReporter, print_recipe};
@@ -98,6 +99,14 @@ fn read_inputs(
     let model = Model::load(&options.cfg)?;
     model.warnings.iter().for_each(|warning| observer.observe(Event::Warning(warning)));
     check_network(&model)?;
+    let classes = model.detector()?.classes;
+    if let Some(stated) = data.classes.filter(|&n| n != classes && is_checkpoint(&options.cfg)) {
+        let cause =
+            format!("this network has {classes} classes, but {} has {stated}", data.path.display());
+        return Err(Error::new(cause).in_file(&options.cfg).remedy(format!(
+            "write its cfg with `darknet import`, set classes={stated} there, and name that cfg before the .pt"
+        )));
+    }
     Ok((Arc::new(model), data))
 }
 

@@ -1,8 +1,11 @@
-//! A `.data` file, which names a project's lists, class names and folders.
+//! A `.data` file, which names a project's lists, class names and folders. An Ultralytics
+//! `data.yaml` may stand in its place.
 
+use super::data_yaml::{DatasetYaml, is_yaml};
 use super::list::ImageList;
 use super::paths::{normalize_path, resolve};
 use super::settings::Section;
+use super::subset::Subset;
 use super::text::{self, Kind, Line, quote};
 use super::{limits, names};
 use crate::error::{Error, Result, Warning};
@@ -31,8 +34,8 @@ pub struct DataFile {
     pub save_weights: Option<u64>,
     pub save_last: Option<u64>,
     pub warnings: Vec<Warning>,
-    train: Result<Option<PathBuf>>,
-    valid: Result<Option<PathBuf>>,
+    train: Result<Option<ImageList>>,
+    valid: Result<Option<ImageList>>,
     names: Result<Option<PathBuf>>,
     classes_line: usize,
     training_check: Result<()>,
@@ -43,7 +46,26 @@ pub struct DataFile {
 impl DataFile {
     /// A cfg is accepted too, for its first `classes=` and `names=`: library clients pass one.
     pub fn read(path: &Path) -> Result<Self> {
+        if is_yaml(path) {
+            return Self::of_yaml(&DatasetYaml::read(path)?);
+        }
         Self::parse(path, KIND.open(path)?)
+    }
+
+    /// The file names the images and the classes. All else is as in an empty .data file.
+    fn of_yaml(yaml: &DatasetYaml) -> Result<Self> {
+        let list = |subset| {
+            let places: Vec<_> = yaml.places(subset)?.into_iter().collect::<Result<_>>()?;
+            Ok((!places.is_empty()).then(|| ImageList::exported(places, &yaml.path)))
+        };
+        Ok(Self {
+            classes: Some(yaml.required_names()?.len()),
+            classes_line: yaml.classes_line(),
+            train: list(Subset::Train),
+            valid: list(Subset::Valid),
+            names: Ok(Some(yaml.path.clone())),
+            ..Self::parse(&yaml.path, std::io::empty())?
+        })
     }
 
     pub fn parse(path: &Path, source: impl Read) -> Result<Self> {
@@ -62,6 +84,8 @@ impl DataFile {
             ["saveweights", "savelast"].map(|key| count(key, i32::MAX as usize));
         let [train, valid, names, labels, difficult, map] =
             ["train", "valid", "names", "labels", "difficult", "map"].map(input);
+        let as_list = |list: Option<PathBuf>| list.map(|list| ImageList::new(&list, path));
+        let (train, valid): (Result<_>, Result<_>) = (train.map(as_list), valid.map(as_list));
         let names = names.and_then(|names| names.map_or(labels, |names| Ok(Some(names))));
         let eval = settings.get::<String>("eval");
         let classes = count("classes", limits::CLASSES)?.map(|classes| classes as usize);
@@ -94,22 +118,28 @@ impl DataFile {
     }
 
     pub fn train(&self) -> Result<ImageList> {
-        let list = self.input_path("train", &self.train, &["data/train.txt", "data/train.list"])?;
-        Ok(ImageList::new(&list, &self.path))
+        let default = || {
+            Some(ImageList::new(
+                first_existing(&["data/train.txt", "data/train.list"])?,
+                &self.path,
+            ))
+        };
+        self.train.clone()?.or_else(default).ok_or_else(|| self.missing_key_error("train"))
     }
 
     /// The validation list. It never defaults to the training list, which would inflate mAP.
     /// Whether a validation set is named, though it may not exist.
     pub fn has_valid(&self) -> bool {
-        self.valid != Ok(None)
+        !matches!(self.valid, Ok(None))
     }
 
     pub fn valid(&self) -> Result<ImageList> {
-        Ok(ImageList::new(&self.input_path("valid", &self.valid, &[])?, &self.path))
+        self.valid.clone()?.ok_or_else(|| self.missing_key_error("valid"))
     }
 
     pub fn names_path(&self) -> Result<PathBuf> {
-        self.input_path("names", &self.names, &["data/names.list"])
+        let default = || first_existing(&["data/names.list"]).map(Path::to_owned);
+        self.names.clone()?.or_else(default).ok_or_else(|| self.missing_key_error("names"))
     }
 
     /// One name for each of the cfg's `classes`.
@@ -135,22 +165,14 @@ impl DataFile {
         self.results_check.clone()
     }
 
-    /// The file that `key` names, or else the first of `defaults` that exists.
-    fn input_path(
-        &self,
-        key: &str,
-        named: &Result<Option<PathBuf>>,
-        defaults: &[&str],
-    ) -> Result<PathBuf> {
-        let default = || defaults.iter().map(PathBuf::from).find(|path| path.exists());
-        named.clone()?.or_else(default).ok_or_else(|| self.missing_key_error(key))
-    }
-
     fn missing_key_error(&self, key: &str) -> Error {
+        // A YAML file is refused earlier for lack of anything else.
+        if is_yaml(&self.path) {
+            let error = Error::new("there is no `val:`").in_file(&self.path);
+            return error.remedy("add a line `val: FOLDER` with images that are not trained on");
+        }
         let remedy = if self.is_cfg {
             "this is a cfg: give the .data file first, then the cfg".to_owned()
-        } else if is_yaml(&self.path) {
-            "run `darknet detector init` on its folder to make a .data file".to_owned()
         } else if key == "valid" {
             "add a line `valid = FILE` with images that are not trained on; to score the training \
              images, name their list there"
@@ -166,8 +188,8 @@ fn error_of<T>(value: &Result<T>) -> Result<()> {
     value.as_ref().map(drop).map_err(Error::clone)
 }
 
-fn is_yaml(path: &Path) -> bool {
-    path.extension().is_some_and(|end| end == "yaml" || end == "yml")
+fn first_existing(paths: &[&'static str]) -> Option<&'static Path> {
+    paths.iter().map(|&path| Path::new(path)).find(|path| path.exists())
 }
 
 /// Reads every key of a .data file, in lower case, with its unparsed value.
@@ -252,7 +274,7 @@ fn read_settings(path: &Path, source: impl Read) -> Result<(Section, bool)> {
         // Template files leave unused keys blank, as in `difficult=`.
         let is_blank =
             bytes.iter().position(|&byte| byte == b'=').map(|at| at + 1) == Some(bytes.len());
-        if bytes.is_empty() || is_blank || !is_wanted || (is_yaml(path) && !bytes.contains(&b'=')) {
+        if bytes.is_empty() || is_blank || !is_wanted {
             return Ok(());
         }
         settings.add(Line { number, bytes }, b"")

@@ -1,5 +1,6 @@
 //! A list of images: one path a line, or a folder in its place.
 
+use super::exported_paths::locate_listed;
 use super::text::{self, Kind};
 use super::{Resolver, limits};
 use crate::error::{Error, Result};
@@ -17,37 +18,82 @@ const UNREADABLE_EXTENSIONS: [&str; 12] =
 #[derive(Clone, Debug)]
 pub struct ImageList {
     pub path: PathBuf,
-    resolver: Resolver,
+    kind: ListKind,
+}
+
+#[derive(Clone, Debug)]
+enum ListKind {
+    /// `path` is the list or the folder.
+    Single(Resolver),
+    /// `path` describes an exported data set, and names these lists and folders.
+    Exported(Vec<PathBuf>),
 }
 
 impl ImageList {
     /// `data` is the .data file that names the list.
     pub fn new(path: &Path, data: &Path) -> Self {
-        Self { path: path.to_owned(), resolver: Resolver::beside(&[path, data]) }
+        Self { path: path.to_owned(), kind: ListKind::Single(Resolver::beside(&[path, data])) }
     }
 
-    /// Calls `visit` with each line's number and its unresolved path. No image is opened.
-    pub fn for_each(&self, mut visit: impl FnMut(usize, &Path) -> Result<()>) -> Result<()> {
-        if self.path.is_dir() {
-            let images = images_in(&self.path)?;
-            return images.iter().zip(1..).try_for_each(|(image, number)| visit(number, image));
+    /// The images of each of `places`, the lists and folders that the file `config` names.
+    pub fn exported(places: Vec<PathBuf>, config: &Path) -> Self {
+        Self { path: config.to_owned(), kind: ListKind::Exported(places) }
+    }
+
+    /// Every file and folder that is read to list the images.
+    pub fn sources(&self) -> &[PathBuf] {
+        match &self.kind {
+            ListKind::Single(_) => std::slice::from_ref(&self.path),
+            ListKind::Exported(places) => places,
         }
+    }
+
+    /// Calls `visit` with each line's number and its path, for [`Self::resolve`]. No image is opened.
+    pub fn for_each(&self, mut visit: impl FnMut(usize, &Path) -> Result<()>) -> Result<()> {
         let mut count = 0;
-        text::read_lines(&self.path, KIND, |line| {
-            let named = path_from_bytes(text::unquote(line.bytes));
-            if line.bytes.starts_with(b"#") && !is_image(named) {
-                return Ok(());
-            }
-            count += 1;
-            limits::check(count, limits::IMAGES, "images")?;
-            visit(line.number, named)
-        })
+        for place in self.sources() {
+            let is_exported_list = matches!(self.kind, ListKind::Exported(_)) && !place.is_dir();
+            for_each_in(place, |line, named| {
+                count += 1;
+                limits::check(count, limits::IMAGES, "images")?;
+                match is_exported_list {
+                    true => visit(line, &locate_listed(named, place, &self.path)),
+                    false => visit(line, named),
+                }
+            })?;
+        }
+        Ok(())
     }
 
     /// The path of the image that a line of the list names.
     pub fn resolve(&self, named: &Path) -> PathBuf {
-        self.resolver.resolve(named)
+        match &self.kind {
+            ListKind::Single(resolver) => resolver.resolve(named),
+            ListKind::Exported(_) => named.to_owned(),
+        }
     }
+}
+
+fn for_each_in(place: &Path, mut visit: impl FnMut(usize, &Path) -> Result<()>) -> Result<()> {
+    if place.is_dir() {
+        let images = images_in(place)?;
+        return images.iter().zip(1..).try_for_each(|(image, number)| visit(number, image));
+    }
+    text::read_lines(place, KIND, |line| {
+        let named = path_from_bytes(text::unquote(line.bytes));
+        let is_comment = line.bytes.starts_with(b"#") && !is_image(named);
+        if is_comment { Ok(()) } else { visit(line.number, named) }
+    })
+}
+
+/// The images of `place`, a folder or list named in the file `config`. Listed ones may not exist.
+pub fn images_at(place: &Path, config: &Path) -> Result<Vec<PathBuf>> {
+    let mut images = Vec::new();
+    ImageList::exported(vec![place.to_owned()], config).for_each(|_, image| {
+        images.push(image.to_owned());
+        Ok(())
+    })?;
+    Ok(images)
 }
 
 pub fn is_image(path: &Path) -> bool {

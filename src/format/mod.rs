@@ -4,6 +4,8 @@
 pub mod cfg;
 pub mod class_map;
 pub mod data;
+pub mod data_yaml;
+pub mod exported_paths;
 pub mod findings;
 pub mod keys;
 pub mod labels;
@@ -17,10 +19,12 @@ pub mod pytorch;
 mod settings;
 mod spelling;
 pub mod state;
+pub mod subset;
 pub mod text;
 pub mod training_keys;
 pub mod tree;
 pub mod weights;
 pub mod wrong_type;
+mod yaml;
 
 pub use paths::{Resolver, normalize_path, resolve};

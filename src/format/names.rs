@@ -1,7 +1,8 @@
-//! A `.names` file: line `i` names class `i`.
+//! A `.names` file: line `i` names class `i`. A `data.yaml` may stand in its place.
 
-use super::limits;
+use super::data_yaml::{DatasetYaml, is_yaml};
 use super::text::{self, Kind};
+use super::{limits, wrong_type};
 use crate::error::{Error, Result, Warning};
 use std::path::Path;
 
@@ -25,9 +26,11 @@ pub fn read_for(path: &Path, classes: usize, warnings: &mut Vec<Warning>) -> Res
     let mismatch = format!("there are {} names for the cfg's {classes} classes", lines.len());
     let mismatch = Error::new(mismatch);
     if lines.len() < classes {
-        return Err(mismatch
-            .in_file(path)
-            .remedy("write one name a line, or correct `classes=` in the cfg"));
+        let remedy = match is_yaml(path) {
+            true => format!("set classes={} in the cfg", lines.len()),
+            false => "write one name a line, or correct `classes=` in the cfg".to_owned(),
+        };
+        return Err(mismatch.in_file(path).remedy(remedy));
     } else if lines.len() > classes {
         let (line, first) = &lines[0];
         if BACKGROUND.contains(&first.to_lowercase().trim_matches('_')) {
@@ -39,7 +42,30 @@ pub fn read_for(path: &Path, classes: usize, warnings: &mut Vec<Warning>) -> Res
     Ok(lines.into_iter().take(classes).map(|(_, name)| name).collect())
 }
 
+pub fn placeholders(classes: usize) -> Vec<String> {
+    (0..classes).map(placeholder).collect()
+}
+
+fn placeholder(class: usize) -> String {
+    format!("class_{class}")
+}
+
+/// The name of `class` from another kind of file, as a line that `read` will give back unchanged.
+pub fn as_line(name: &str, class: usize) -> String {
+    let line = text::one_line(name);
+    if line.is_empty() {
+        placeholder(class)
+    } else if class == 0 && wrong_type::check_signature(line.as_bytes(), "").is_err() {
+        format!("_{line}")
+    } else {
+        line
+    }
+}
+
 fn read_numbered_lines(path: &Path) -> Result<Vec<(usize, String)>> {
+    if is_yaml(path) {
+        return Ok((1..).zip(DatasetYaml::read(path)?.required_names()?).collect());
+    }
     let mut names = Vec::new();
     text::read_lines(path, Kind::config_file("the class names"), |line| {
         names.push((line.number, text::decode(line.bytes).into_owned()));

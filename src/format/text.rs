@@ -159,6 +159,11 @@ pub fn unquote(bytes: &[u8]) -> &[u8] {
         .unwrap_or(bytes)
 }
 
+/// A file's text as one trimmed line, with spaces in place of control characters.
+pub fn one_line(text: &str) -> String {
+    text.replace(char::is_control, " ").trim_matches(is_space).to_owned()
+}
+
 /// Formats a user's text for a message: quoted, shortened, and without control characters.
 pub fn quote(text: &str) -> String {
     const SHOWN: usize = 60;

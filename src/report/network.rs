@@ -68,6 +68,9 @@ pub fn print_loaded_layers(path: &Path, loaded: &Loaded) {
 
 /// Prints which layers are not loaded, if the weights are not a complete model of this network.
 pub fn print_new_layers(mapping: &Mapping) {
+    if mapping.known_classes > 0 {
+        outln!("{} classes start from those of the same name.", mapping.known_classes);
+    }
     if mapping.is_complete() {
         return;
     }
@@ -76,7 +79,8 @@ pub fn print_new_layers(mapping: &Mapping) {
         differences => format!("These weights are for {}. ", differences.join(" and ")),
     };
     let within_file = mapping.new_layers.iter().filter(|&&layer| layer < mapping.layers);
-    let mut new: Vec<_> = within_file.map(usize::to_string).collect();
+    let part = |layer| if mapping.mixed_layers.contains(layer) { "part of " } else { "" };
+    let mut new: Vec<_> = within_file.map(|layer| format!("{}{layer}", part(layer))).collect();
     if new.len() < mapping.new_layers.len() {
         new.push(format!("all from {} on", mapping.layers));
     }

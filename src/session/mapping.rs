@@ -22,11 +22,26 @@ pub struct Source {
     pub channels: usize,
 }
 
-#[derive(Clone, Debug)]
+/// A class's filter or bias in a head, and where the file has that of a class of the same name.
+#[derive(Clone, Copy, Debug)]
+pub struct ClassRow {
+    /// The row's start among the model's parameters.
+    pub parameter: usize,
+    pub offset: usize,
+    pub floats: usize,
+}
+
+#[derive(Clone, Debug, Default)]
 pub struct Mapping {
     pub sources: Vec<Source>,
     /// The layers with parameters that the file does not give.
     pub new_layers: Vec<usize>,
+    /// Those of `new_layers` of which the file does give some parameters.
+    pub mixed_layers: Vec<usize>,
+    /// These are loaded after `sources`.
+    pub class_rows: Vec<ClassRow>,
+    /// The number of classes that `class_rows` are for.
+    pub known_classes: usize,
     /// The number of the model's leading layers that the file covers.
     pub layers: usize,
     /// How the file's network differs from this one, as in "80 classes".
@@ -34,7 +49,11 @@ pub struct Mapping {
 }
 
 impl Mapping {
-    pub fn by_name<'a>(model: &Model, file: impl Iterator<Item = FileTensor<'a>>) -> Self {
+    pub fn by_name<'a>(
+        model: &Model,
+        file: impl Iterator<Item = FileTensor<'a>>,
+        obeys_dont_load: bool,
+    ) -> Self {
         let file: HashMap<_, _> = file.map(|stored| (stored.name, stored)).collect();
         let (mut sources, mut new_layers) = (Vec::new(), Vec::new());
         let tensors = model.parameters.tensors.iter().enumerate();
@@ -43,7 +62,8 @@ impl Mapping {
                 let channels = if reads_image(model, tensor) { tensor.shape[1] } else { channels };
                 [filters, channels, taps] == tensor.shape
             };
-            match file.get(&*tensor.name).filter(fits) {
+            let is_wanted = !(obeys_dont_load && is_unloaded(model, tensor));
+            match file.get(&*tensor.name).filter(fits).filter(|_| is_wanted) {
                 Some(&FileTensor { offset, shape: [_, channels, _], .. }) => {
                     sources.push(Source { tensor: index, offset, channels });
                 }
@@ -51,13 +71,24 @@ impl Mapping {
             }
         }
         new_layers.dedup();
-        Self { sources, new_layers, layers: model.layers.len(), differences: Vec::new() }
+        let layers = sources.iter().map(|source| model.parameters.tensors[source.tensor].layer);
+        let mut mixed_layers: Vec<_> =
+            layers.filter(|layer| new_layers.binary_search(layer).is_ok()).collect();
+        mixed_layers.dedup();
+        Self { sources, new_layers, mixed_layers, layers: model.layers.len(), ..Self::default() }
     }
 
     /// Whether the file holds every layer of exactly this network, so that training can resume.
     pub fn is_complete(&self) -> bool {
         self.new_layers.is_empty() && self.differences.is_empty()
     }
+}
+
+/// Whether the cfg's `dontload` or `dontloadscales` applies to `tensor`.
+pub fn is_unloaded(model: &Model, tensor: &Tensor) -> bool {
+    let control = &model.layers[tensor.layer].control;
+    let normalizes = tensor.role == Role::Scales || tensor.role.is_rolling();
+    control.dont_load || (control.dont_load_scales && normalizes)
 }
 
 /// Whether `tensor` is the network's first filters, and each filter reads all image channels.

@@ -3,6 +3,7 @@
 mod average;
 mod blueprint;
 pub mod budget;
+mod class_layout;
 mod device;
 mod mapping;
 #[cfg(test)]
@@ -11,6 +12,7 @@ mod timing;
 mod training;
 mod weights;
 mod weights_layout;
+mod weights_source;
 
 pub use average::Averaging;
 pub use blueprint::{Blueprint, Inference, Training, Workload};
@@ -19,6 +21,7 @@ pub use mapping::Mapping;
 pub use training::{Iteration, MiniBatch, Updated};
 pub use weights::Loaded;
 pub use weights_layout::Coverage;
+pub use weights_source::Weights;
 
 pub use crate::backend::Store;
 pub use crate::model::InputFormat;

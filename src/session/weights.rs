@@ -1,10 +1,10 @@
 //! Initialises, loads and saves parameters, in small pieces so that memory never holds a second
 //! copy. A `Store` names one of the backend's flat arrays, such as parameters or momentum.
 
-use super::{Coverage, Mapping, Session};
+use super::{Coverage, Mapping, Session, Weights};
 use crate::backend::Store;
 use crate::error::{Result, Warning};
-use crate::format::weights::{WeightsFile, write_header};
+use crate::format::weights::write_header;
 use crate::model::{Model, Role, Tensor};
 use crate::os;
 use std::io::{self, Write};
@@ -85,8 +85,12 @@ impl Session {
     }
 
     pub fn load_weights(&mut self, path: &Path, coverage: Coverage) -> Result<Loaded> {
-        let (mut file, model) = (WeightsFile::open(path)?, Arc::clone(&self.model));
-        let mapping = Mapping::find(&model, &mut file, coverage)?;
+        self.load(&Weights::open(&self.model, path, coverage)?)
+    }
+
+    /// Loads weights that were opened for this session's model.
+    pub fn load(&mut self, file: &Weights) -> Result<Loaded> {
+        let (model, mapping) = (Arc::clone(&self.model), file.mapping.clone());
         for source in &mapping.sources {
             let tensor = &model.parameters.tensors[source.tensor];
             let [_, channels, taps] = tensor.shape;
@@ -103,9 +107,14 @@ impl Session {
                 }
                 Ok(())
             };
-            self.load_tensor(&read, 0, Store::Parameters, tensor, coverage)?;
+            self.load_tensor(&read, 0, Store::Parameters, tensor, file.coverage)?;
         }
-        let (header, warnings) = (file.header, file.header_warning().into_iter().collect());
+        for row in &mapping.class_rows {
+            let values = &mut self.staging.as_mut_slice()[..row.floats];
+            file.read(row.offset, values)?;
+            self.backend.write(Store::Parameters, row.parameter, values)?;
+        }
+        let (header, warnings) = (file.header(), file.warning().into_iter().collect());
         Ok(Loaded { seen: header.seen, mapping, old_header: header.old, warnings })
     }
 

@@ -4,8 +4,10 @@
 //! first layers, or one with other classes, anchors or input channels) and keep those of the right
 //! length. A wrong candidate is then exposed by negative batch-norm variances.
 
-use super::mapping::{FileTensor, Mapping, reads_image};
+use super::class_layout::{ClassBranches, Shapes};
+use super::mapping::{FileTensor, Mapping, is_unloaded, reads_image};
 use crate::error::{Error, Result};
+use crate::format::limits;
 use crate::format::weights::{Header, WeightsFile};
 use crate::model::{LayerKind, Model, Role, Tensor};
 
@@ -31,7 +33,7 @@ pub enum Coverage {
 
 impl Mapping {
     /// Maps a `.weights` file. Also corrects `file.header` if its version misstates its length.
-    pub fn find(model: &Model, file: &mut WeightsFile, coverage: Coverage) -> Result<Self> {
+    pub(super) fn find(model: &Model, file: &mut WeightsFile, coverage: Coverage) -> Result<Self> {
         let found = match coverage {
             Coverage::Whole => {
                 best_fit(model, file, false).and_then(|found| whole(model, file, found))
@@ -41,24 +43,26 @@ impl Mapping {
         };
         let (header, mapping) = found.map_err(|error| error.in_file(file.path()))?;
         file.header = header;
-        mapping.refuse_zeros(model, file).map(|()| mapping)
+        Ok(mapping)
     }
+}
 
-    /// Refuses a batch norm whose scales, means and variances are all zero, which no real one has.
-    /// An interrupted download can leave a file of full length that ends in zeros.
-    fn refuse_zeros(&self, model: &Model, file: &WeightsFile) -> Result<()> {
-        let tensors =
-            self.sources.iter().map(|at| (at.offset, &model.parameters.tensors[at.tensor]));
-        for (offset, tensor) in tensors.filter(|(_, tensor)| tensor.role == Role::Scales) {
-            let mut values = vec![0.0; 3 * tensor.param.len];
-            file.read(offset, &mut values)?;
-            if values.iter().all(|&value| value == 0.0) {
-                let cause =
-                    format!("these weights are damaged: layer {} is all zeros", tensor.layer);
-                return Err(Error::new(cause).in_file(file.path()).remedy("get a whole copy"));
-            }
-        }
-        Ok(())
+/// What a file holds where a candidate has its batch norms.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Norms {
+    Plausible,
+    /// A variance is negative, so the file is not for this candidate.
+    Negative,
+    /// The scales, means and variances of this layer are all zero, as no real ones are. An
+    /// interrupted download can leave a file of full length that ends in zeros.
+    Zeros(usize),
+}
+
+impl Norms {
+    fn refuse_zeros(self) -> Result<()> {
+        let Self::Zeros(layer) = self else { return Ok(()) };
+        let cause = format!("these weights are damaged: layer {layer} is all zeros");
+        Err(Error::new(cause).remedy("get a whole copy"))
     }
 }
 
@@ -73,7 +77,13 @@ struct Predictor {
 fn predictors(model: &Model) -> Vec<Predictor> {
     let mut found: Vec<Predictor> = Vec::new();
     for (index, head) in model.heads() {
-        let anchors = head.anchors().map_or(1, |anchors| anchors.mask.len());
+        let anchors = head.boxes_per_cell();
+        // Such a head holds its own convolutions, all with the same number of filters.
+        if !model.layers[index].tensors.is_empty() {
+            let box_filters = head.channels()[0] / anchors - head.classes();
+            found.push(Predictor { layer: index, anchors, box_filters });
+            continue;
+        }
         for (&source, channels) in model.layers[index].sources.iter().zip(head.channels()) {
             let LayerKind::Convolutional(conv) = &model.layers[source].kind else { continue };
             let (layer, box_filters) =
@@ -94,6 +104,8 @@ struct Candidate<'a> {
     channels: usize,
     /// `(layer, filters)` for each layer whose number of filters may differ from the model's.
     filters: Vec<(usize, usize)>,
+    /// The tensors of `[detect]` that differ from the model's.
+    class_branches: Shapes,
     /// Whether the file omits the tensors under `dontload` and `dontloadscales`, as in Darknet.
     omits_dont_load: bool,
     layers: usize,
@@ -107,6 +119,7 @@ impl<'a> Candidate<'a> {
             header,
             channels: model.net.input.channels,
             filters: Vec::new(),
+            class_branches: Shapes::new(),
             omits_dont_load: false,
             layers: model.layers.len(),
             differences: Vec::new(),
@@ -121,7 +134,8 @@ impl<'a> Candidate<'a> {
                 && !(self.omits_dont_load && is_unloaded(self.model, tensor))
         });
         stored.scan(0, |end, tensor| {
-            let [mut filters, mut channels, taps] = tensor.shape;
+            let shape = self.class_branches.get(&tensor.param.offset).unwrap_or(&tensor.shape);
+            let [mut filters, mut channels, taps] = *shape;
             if let Some(&(_, count)) = self.filters.iter().find(|(layer, _)| *layer == tensor.layer)
             {
                 filters = count;
@@ -140,17 +154,21 @@ impl<'a> Candidate<'a> {
         self.tensors().map(|(stored, _)| stored.shape.iter().product::<usize>()).sum()
     }
 
-    fn has_valid_variances(&self, file: &WeightsFile) -> Result<bool> {
-        for (stored, _) in
-            self.tensors().filter(|(_, tensor)| tensor.role == Role::RollingVariances)
-        {
-            let mut variances = vec![0.0; stored.shape[0]];
-            file.read_after(self.header, stored.offset, &mut variances)?;
-            if variances.iter().any(|&variance| variance <= LOWEST_VARIANCE) {
-                return Ok(false);
+    fn inspect_norms(&self, file: &WeightsFile, obeys_dont_load: bool) -> Result<Norms> {
+        let mut norms = Norms::Plausible;
+        for (stored, tensor) in self.tensors().filter(|(_, tensor)| tensor.role == Role::Scales) {
+            // The means and the variances follow the scales.
+            let mut values = vec![0.0; 3 * stored.shape[0]];
+            file.read_after(self.header, stored.offset, &mut values)?;
+            if values[2 * stored.shape[0]..].iter().any(|&variance| variance <= LOWEST_VARIANCE) {
+                return Ok(Norms::Negative);
+            }
+            let is_used = !(obeys_dont_load && is_unloaded(self.model, tensor));
+            if norms == Norms::Plausible && is_used && values.iter().all(|&value| value == 0.0) {
+                norms = Norms::Zeros(tensor.layer);
             }
         }
-        Ok(true)
+        Ok(norms)
     }
 
     fn distance(&self) -> usize {
@@ -158,10 +176,8 @@ impl<'a> Candidate<'a> {
     }
 
     fn mapping(&self, obeys_dont_load: bool) -> Mapping {
-        let usable = self
-            .tensors()
-            .filter(|(_, tensor)| !(obeys_dont_load && is_unloaded(self.model, tensor)));
-        let mapping = Mapping::by_name(self.model, usable.map(|(stored, _)| stored));
+        let tensors = self.tensors().map(|(stored, _)| stored);
+        let mapping = Mapping::by_name(self.model, tensors, obeys_dont_load);
         Mapping { layers: self.layers, differences: self.differences.clone(), ..mapping }
     }
 
@@ -199,8 +215,33 @@ impl<'a> Candidate<'a> {
             .map(|(stored, tensor)| (stored.offset, Self { layers: tensor.layer, ..self.clone() }))
     }
 
+    /// This candidate with each other number of classes in `[detect]` that gives `floats` values.
+    /// The class branches of the file have the default width for its classes, or else the cfg's.
+    fn with_other_classes(&self, branches: &ClassBranches<'_>, floats: usize) -> Vec<Self> {
+        let in_cfg = self.model.detector().map_or(0, |detector| detector.classes);
+        let widths: [&dyn Fn(usize) -> usize; 2] =
+            [&|classes| branches.default_width(classes), &|_| branches.width()];
+        let fit = |width: &dyn Fn(usize) -> usize| {
+            let with = |classes| Self {
+                class_branches: branches.shapes(classes, width(classes)),
+                ..self.clone()
+            };
+            let counts: Vec<_> = (1..=limits::CLASSES).collect();
+            let found = counts.binary_search_by_key(&floats, |&classes| with(classes).floats());
+            let classes = Some(counts[found.ok()?]).filter(|&classes| classes != in_cfg)?;
+            let mut other = with(classes);
+            other.differences.push(format!("{classes} classes"));
+            Some(other)
+        };
+        widths.into_iter().filter_map(fit).collect()
+    }
+
     /// This candidate with each choice of classes and anchors that has exactly `floats` values.
-    fn with_other_heads(&self, floats: usize) -> Vec<Self> {
+    fn with_other_heads(&self, branches: Option<&ClassBranches<'_>>, floats: usize) -> Vec<Self> {
+        let is_cut = self.layers < self.model.layers.len();
+        if let Some(branches) = branches {
+            return if is_cut { Vec::new() } else { self.with_other_classes(branches, floats) };
+        }
         let (heads, Ok(detector)) = (predictors(self.model), self.model.detector()) else {
             return Vec::new();
         };
@@ -240,7 +281,6 @@ impl<'a> Candidate<'a> {
             Some(other)
         };
         // With both the layer count and the anchors unknown, almost any length would fit.
-        let is_cut = self.layers < self.model.layers.len();
         let counts = if is_cut { vec![in_cfg.clone()] } else { anchor_counts(&in_cfg) };
         counts.into_iter().filter_map(fit).collect()
     }
@@ -254,30 +294,33 @@ fn anchor_counts(in_cfg: &[usize]) -> Vec<Vec<usize>> {
     std::iter::once(in_cfg.to_vec()).chain((0..MAX_ANCHORS.pow(varied)).map(counts)).collect()
 }
 
-fn is_unloaded(model: &Model, tensor: &Tensor) -> bool {
-    let control = &model.layers[tensor.layer].control;
-    let normalizes = tensor.role == Role::Scales || tensor.role.is_rolling();
-    control.dont_load || (control.dont_load_scales && normalizes)
-}
-
-/// The candidates of exactly the file's length, those most like `model` first.
-fn candidates<'a>(
+/// The cfg's own network in each way that a file may store it, with the file's floats if it does.
+fn own_layouts<'a>(
     model: &'a Model,
     file: &WeightsFile,
     obeys_dont_load: bool,
-) -> Vec<Candidate<'a>> {
+) -> Vec<(Candidate<'a>, usize)> {
     let tensors = &model.parameters.tensors;
     let may_lack = obeys_dont_load && tensors.iter().any(|tensor| is_unloaded(model, tensor));
     let mut found = Vec::new();
     for header in file.possible_headers().filter(|_| file.bytes().is_multiple_of(4)) {
-        let floats = file.floats_after(header);
         for omits_dont_load in [false].into_iter().chain(may_lack.then_some(true)) {
-            let same = Candidate { omits_dont_load, ..Candidate::of_cfg(model, header) };
-            for candidate in same.with_any_channels() {
-                found.extend(candidate.cut_to(floats));
-                found.extend(candidate.with_other_heads(floats));
-                found.extend(candidate.cuts().flat_map(|(_, cut)| cut.with_other_heads(floats)));
-            }
+            let own = Candidate { omits_dont_load, ..Candidate::of_cfg(model, header) };
+            found.push((own, file.floats_after(header)));
+        }
+    }
+    found
+}
+
+/// The other networks of exactly the file's length, those most like `model` first.
+fn other_networks<'a>(model: &Model, layouts: Vec<(Candidate<'a>, usize)>) -> Vec<Candidate<'a>> {
+    let (branches, mut found) = (ClassBranches::of(model), Vec::new());
+    for (own, floats) in layouts {
+        for candidate in own.with_any_channels() {
+            let other_heads = |of: &Candidate<'a>| of.with_other_heads(branches.as_ref(), floats);
+            found.extend(candidate.cut_to(floats).filter(|cut| cut.distance() > 0));
+            found.extend(other_heads(&candidate));
+            found.extend(candidate.cuts().flat_map(|(_, cut)| other_heads(&cut)));
         }
     }
     // Almost any length fits if several things differ, so that case needs variances to check.
@@ -287,28 +330,44 @@ fn candidates<'a>(
 }
 
 fn best_fit(model: &Model, file: &WeightsFile, obeys_dont_load: bool) -> Result<(Header, Mapping)> {
-    let mut best: Option<(Candidate, Mapping)> = None;
-    for candidate in candidates(model, file, obeys_dont_load) {
-        if best.as_ref().is_some_and(|(best, _)| best.distance() < candidate.distance()) {
+    let layouts = own_layouts(model, file, obeys_dont_load);
+    let exact = layouts.iter().filter(|(own, floats)| own.floats() == *floats);
+    if let Some(found) = choose(exact.map(|(own, _)| own), file, obeys_dont_load)? {
+        return Ok(found);
+    }
+    choose(other_networks(model, layouts).iter(), file, obeys_dont_load)?
+        .ok_or_else(|| mismatch_error(model, file))
+}
+
+/// The first candidate that the file's variances allow. Fails if another is as near and as likely.
+fn choose<'a>(
+    candidates: impl Iterator<Item = &'a Candidate<'a>>,
+    file: &WeightsFile,
+    obeys_dont_load: bool,
+) -> Result<Option<(Header, Mapping)>> {
+    let mut best: Option<(&Candidate, Mapping, Norms)> = None;
+    for candidate in candidates {
+        if best.as_ref().is_some_and(|(best, ..)| best.distance() < candidate.distance()) {
             break;
         }
-        if !candidate.has_valid_variances(file)? {
+        let norms = candidate.inspect_norms(file, obeys_dont_load)?;
+        if norms == Norms::Negative {
             continue;
         }
         let mapping = candidate.mapping(obeys_dont_load);
         match &best {
-            Some((first, chosen))
+            Some((first, chosen, _))
                 if (first.header, &chosen.sources) != (candidate.header, &mapping.sources) =>
             {
                 let cause = "these weights are for another network, and their length fits several";
-                return Err(size_error(model, file, cause).remedy(USE_PARTIAL));
+                return Err(size_error(candidate.model, file, cause).remedy(USE_PARTIAL));
             }
             Some(_) => {}
-            None => best = Some((candidate, mapping)),
+            None => best = Some((candidate, mapping, norms)),
         }
     }
-    best.map(|(candidate, mapping)| (candidate.header, mapping))
-        .ok_or_else(|| mismatch_error(model, file))
+    let Some((candidate, mapping, norms)) = best else { return Ok(None) };
+    norms.refuse_zeros().map(|()| Some((candidate.header, mapping)))
 }
 
 fn whole(model: &Model, file: &WeightsFile, found: (Header, Mapping)) -> Result<(Header, Mapping)> {
@@ -333,10 +392,14 @@ fn map_as_is(model: &Model, file: &WeightsFile, coverage: Coverage) -> Result<(H
     let same = Candidate::of_cfg(model, header);
     let needed = header.bytes() + 4 * same.floats() as u64;
     let fits = match coverage {
-        Coverage::Leading => file.bytes() >= needed && same.has_valid_variances(file)?,
+        Coverage::Leading => file.bytes() >= needed,
         _ => file.bytes() == needed,
     };
-    if fits { Ok((header, same.mapping(false))) } else { Err(mismatch_error(model, file)) }
+    let norms = fits.then(|| same.inspect_norms(file, false)).transpose()?;
+    match norms.filter(|norms| coverage == Coverage::Checkpoint || *norms != Norms::Negative) {
+        Some(norms) => norms.refuse_zeros().map(|()| (header, same.mapping(false))),
+        None => Err(mismatch_error(model, file)),
+    }
 }
 
 const USE_PARTIAL: &str = "use the cfg that they were trained with, or cut out the layers that the \

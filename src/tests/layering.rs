@@ -11,7 +11,7 @@ const LAYERS: &[&[&str]] = &[
     &["objective", "recipe"],
     &["model"],
     &["cfg", "backend"],
-    &["loader"],
+    &["import", "loader"],
     &["session"],
     &["detect"],
     &["eval"],

@@ -5,6 +5,7 @@ use crate::collective::World;
 use crate::error::{Error, Result, Warning};
 use crate::eval::Difficult;
 use crate::format::data::DataFile;
+use crate::format::data_yaml::is_yaml;
 use crate::format::list::ImageList;
 use crate::loader::{Dataset, Labels, ScanOptions, check_input};
 use crate::model::{DetectorOptions, Model};
@@ -71,9 +72,14 @@ impl Job {
         let (mut names, mut validation_list, mut difficult) = Default::default();
         let asks_for_map = asks_for_map(&model);
         if asks_for_map && !options.map && !data.has_valid() {
-            let cause =
-                "there is no `valid=`, so no mAP picks the best weights or ends the run early";
-            let remedy = "add a line `valid = FILE` with images that are not trained on";
+            let (key, line) = match is_yaml(&data.path) {
+                true => ("val:", "val: FOLDER"),
+                false => ("valid=", "valid = FILE"),
+            };
+            let cause = format!(
+                "there is no `{key}`, so no mAP picks the best weights or ends the run early"
+            );
+            let remedy = format!("add a line `{line}` with images that are not trained on");
             warnings.push(Warning::new(cause).in_file(&data.path).remedy(remedy));
         }
         if options.map || (asks_for_map && data.has_valid()) {
@@ -83,7 +89,7 @@ impl Job {
         } else if options.patience.is_some() {
             return Err(Error::new("-patience needs a mAP to watch").remedy("add -map"));
         } else if data.names_path().is_ok_and(|path| path.exists()) {
-            data.names(classes, &mut warnings)?;
+            names = data.names(classes, &mut warnings)?;
         }
         warnings.iter().for_each(|warning| observer.observe(Event::Warning(warning)));
 

@@ -85,8 +85,11 @@ impl<'a> Trainer<'a> {
         if let Some(saver) = &self.saver {
             let session = self.replicas.first();
             session.initialize(starting_point.seed)?;
-            if let Some(path) = &self.job.options.weights {
-                let loaded = session.load_weights(path, starting_point.coverage())?;
+            if let (Some(path), Some(mut weights)) =
+                (&self.job.options.weights, starting_point.weights)
+            {
+                weights.match_classes(&self.job.model, &self.job.names);
+                let loaded = session.load(&weights)?;
                 self.observer.observe(Event::WeightsLoaded(path, &loaded));
                 loaded
                     .warnings

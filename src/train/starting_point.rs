@@ -4,10 +4,11 @@ use super::names::{Checkpoint, is_state_of, state_paths};
 use super::{BackupNames, Completed, Event, Observer, TrainOptions};
 use crate::collective::World;
 use crate::error::{Error, Result, Warning};
+use crate::format::pytorch;
 use crate::format::state::{StateFile, Unusable, checksum_of_file};
 use crate::format::weights::WeightsFile;
 use crate::model::Model;
-use crate::session::{Coverage, Mapping};
+use crate::session::{Coverage, Weights};
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 
@@ -21,6 +22,8 @@ pub struct StartingPoint {
     pub subdivisions: Option<usize>,
     /// The `.state` file saved with the weights, which holds the optimiser's state and the history.
     pub state: Option<StateFile>,
+    /// Only rank 0 has them.
+    pub weights: Option<Weights>,
 }
 
 impl StartingPoint {
@@ -57,12 +60,6 @@ impl StartingPoint {
             .is_some_and(|state| is_state_of(state, &names.weights(Checkpoint::Last)))
     }
 
-    /// How to load the weights. Cfg keys that adapt pretrained weights (`flipped`, `dontload`)
-    /// would corrupt a checkpoint of this network, so they apply only if there is no state.
-    pub fn coverage(&self) -> Coverage {
-        if self.state.is_some() { Coverage::Checkpoint } else { Coverage::Transfer }
-    }
-
     fn read(
         options: &TrainOptions,
         model: &Model,
@@ -92,7 +89,11 @@ impl StartingPoint {
         names: &BackupNames,
         observer: &mut dyn Observer,
     ) -> Result<Self> {
-        let (mut file, net) = (WeightsFile::open(path)?, &model.net);
+        let anew = |weights| Ok(Self { weights: Some(weights), ..Self::default() });
+        if pytorch::is_checkpoint(path) {
+            return anew(Weights::open(model, path, Coverage::Transfer)?);
+        }
+        let (file, net) = (WeightsFile::open(path)?, &model.net);
         let seen = if clear { 0 } else { file.header.seen };
         let is_whole = file.floats() == model.stored_floats(0..model.layers.len());
         let found = (seen > 0 && is_whole).then(|| find_state(path, names)).transpose()?;
@@ -100,8 +101,12 @@ impl StartingPoint {
             Some(Ok(state)) => (Some(state), None),
             other => (None, other.and_then(Result::err)),
         };
-        if state.is_none() && !Mapping::find(model, &mut file, Coverage::Transfer)?.is_complete() {
-            return Ok(Self::default());
+        // Cfg keys that adapt pretrained weights (`flipped`, `dontload`) would corrupt a checkpoint
+        // of this network, so they apply only if there is no state.
+        let coverage = if state.is_some() { Coverage::Checkpoint } else { Coverage::Transfer };
+        let weights = Weights::of_file(model, file, coverage)?;
+        if !weights.mapping.is_complete() {
+            return anew(weights);
         }
 
         if state.is_none() && net.length.epochs().is_some() {
@@ -110,7 +115,7 @@ impl StartingPoint {
                 let remedy = "fine-tuning them from the first epoch, as with -clear";
                 observer.observe(Event::Warning(&warning.remedy(remedy)));
             }
-            return Ok(Self::default());
+            return anew(weights);
         }
 
         // The weights file counts images. Only the state records the batch size.
@@ -135,7 +140,7 @@ impl StartingPoint {
         }
         let epoch_images = by_epochs.map_or(0, |record| record.epoch_images);
         let completed = Completed { iterations: completed, images: seen, epoch_images };
-        Ok(Self { completed, state, ..Self::default() })
+        Ok(Self { completed, state, weights: Some(weights), ..Self::default() })
     }
 }
 

@@ -1,5 +1,7 @@
 //! The `darknet` program, run as users run it.
 
+#[path = "../support/checkpoint.rs"]
+mod checkpoint;
 mod commands;
 mod inputs;
 mod loading;

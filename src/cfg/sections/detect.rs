@@ -19,6 +19,15 @@ const OBJECTNESS: usize = 4;
 const IS_DEPTHWISE: Choice<bool> =
     Choice { words: &[("plain", false), ("depthwise", true)], default: false, fallback: None };
 
+/// The width of the box branches, given the channels of the finest level.
+pub fn default_box_filters(finest: usize, box_outputs: usize) -> usize {
+    box_outputs.max(16).max(finest / 4)
+}
+
+pub fn default_class_filters(finest: usize, classes: usize) -> usize {
+    classes.min(100).max(finest)
+}
+
 /// The convolutions of an anchor-free head: on each level, a branch for boxes and one for classes.
 struct Branches {
     box_filters: usize,
@@ -33,11 +42,12 @@ impl Branches {
         let (section, channels) = (context.section, context.builder.shape(finest).channels);
         let classes = objective.classes();
         let box_outputs = objective.channels()[0] - classes;
-        let (for_boxes, for_classes) = (box_outputs.max(16), classes.min(100));
+        let for_boxes = default_box_filters(channels, box_outputs);
+        let for_classes = default_class_filters(channels, classes);
         Ok(Self {
-            box_filters: blocks::channels(section, "box_filters", for_boxes.max(channels / 4))?,
+            box_filters: blocks::channels(section, "box_filters", for_boxes)?,
             box_outputs,
-            class_filters: blocks::channels(section, "class_filters", for_classes.max(channels))?,
+            class_filters: blocks::channels(section, "class_filters", for_classes)?,
             classes,
             is_depthwise: section.word("class_branch", &IS_DEPTHWISE)?,
         })

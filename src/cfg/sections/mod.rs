@@ -5,7 +5,7 @@ pub mod activation;
 mod blocks;
 mod blur;
 mod convolutional;
-mod detect;
+pub mod detect;
 mod dropout;
 mod head;
 mod head_input;

@@ -13,7 +13,7 @@ use crate::format::{limits, names};
 use crate::loader::{Dataset, Labels, ScanOptions};
 use crate::model::Model;
 use crate::os::outln;
-use crate::train;
+use crate::{import, train};
 use std::path::Path;
 
 pub struct CheckOptions<'a> {
@@ -50,7 +50,8 @@ pub fn run(options: &CheckOptions) -> Result<()> {
 }
 
 fn load_network(cfg: &Path, problems: &mut Problems) -> Option<Model> {
-    let model = Model::diagnose(cfg).map_err(|errors| problems.errors.extend(errors)).ok()?;
+    let cfg = problems.ok_or_record(import::read_cfg(cfg))?;
+    let model = Model::diagnose(&cfg).map_err(|errors| problems.errors.extend(errors)).ok()?;
     problems.warnings.extend_from_slice(&model.warnings);
     problems.warnings.extend_from_slice(&model.training.warnings);
     problems.errors.extend(train::network_errors(&model));

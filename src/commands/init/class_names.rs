@@ -39,10 +39,6 @@ pub fn find<'a>(
     Ok(source.map(|_| longest))
 }
 
-pub fn placeholders(classes: usize) -> Vec<String> {
-    (0..classes).map(|class| format!("class_{class}")).collect()
-}
-
 /// `top`, each folder that holds images or labels, and the folders between `top` and these.
 fn folders_of<'a>(top: &Path, images: impl Iterator<Item = &'a PathBuf>) -> BTreeSet<PathBuf> {
     let mut folders = BTreeSet::from([top.to_owned()]);

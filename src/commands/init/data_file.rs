@@ -1,7 +1,7 @@
 //! Finds the files that the .data file of an existing Darknet project refers to.
 
-use super::paths::locate;
 use crate::error::{Error, Result};
+use crate::format::exported_paths::locate;
 use crate::format::{data, list, normalize_path};
 use crate::os::path_from_bytes;
 use std::path::{Path, PathBuf};

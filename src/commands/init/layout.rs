@@ -2,8 +2,8 @@
 
 use super::lists;
 use super::split::{Split, any_labelled};
-use super::subset::FolderSubsets;
 use crate::error::Result;
+use crate::format::subset::FolderSubsets;
 use crate::format::{labels, list};
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};

@@ -1,12 +1,11 @@
 //! The lists of training, validation and test images that a folder holds.
 
 use super::data_file;
-use super::paths::images_at;
 use super::split::Split;
-use super::subset::Subset;
 use crate::error::{Error, Result};
-use crate::format::list::{self, ImageList};
+use crate::format::list::{self, ImageList, images_at};
 use crate::format::normalize_path;
+use crate::format::subset::Subset;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};

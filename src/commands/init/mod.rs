@@ -6,12 +6,10 @@ mod holdout;
 mod layout;
 mod lists;
 mod network;
-mod paths;
 mod pretrained;
 mod project;
 mod source;
 mod split;
-mod subset;
 mod unused;
 mod yaml;
 
@@ -165,7 +163,7 @@ fn read_labels(
             Error::new("no class names were found, so the classes are numbered").in_file(folder);
         report::warn(&warning.remedy("edit obj.names in the project, or give -names FILE"));
     }
-    let numbered = || class_names::placeholders(highest.unwrap_or(0) as usize + 1);
+    let numbered = || names::placeholders(highest.unwrap_or(0) as usize + 1);
     Ok((training, names.unwrap_or_else(numbered)))
 }
 

@@ -1,10 +1,11 @@
 //! The weights that a new project starts from.
 
 use crate::error::Result;
+use crate::format::pytorch;
 use crate::format::weights::WeightsFile;
 use crate::model::Model;
 use crate::report::warn;
-use crate::session::{Coverage, Mapping, Session};
+use crate::session::{Coverage, Mapping, Session, Weights};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -14,15 +15,20 @@ const RELEASES: &str = "https://github.com/AlexeyAB/darknet/releases/download";
 pub fn check(model: &Model, weights: &Path) -> Result<()> {
     let remedy =
         "name the cfg that they were trained with, as in -model their.cfg, or get a whole copy";
-    let mapping = Mapping::find(model, &mut WeightsFile::open(weights)?, Coverage::Transfer);
-    mapping.map(drop).map_err(|error| error.remedy(remedy))
+    if pytorch::is_checkpoint(weights) {
+        return Weights::open(model, weights, Coverage::Transfer).map(drop);
+    }
+    let opened = Weights::of_file(model, WeightsFile::open(weights)?, Coverage::Transfer);
+    opened.map(drop).map_err(|error| error.remedy(remedy))
 }
 
 /// Writes full weights at iteration 0: layers whose shape fits are copied, the others are random.
-pub fn transfer(model: &Model, weights: &Path, out: &Path) -> Result<Mapping> {
+pub fn transfer(model: &Model, names: &[String], weights: &Path, out: &Path) -> Result<Mapping> {
     let mut session = Session::for_parameters(Arc::new(model.clone()))?;
     session.initialize(0)?;
-    let loaded = session.load_weights(weights, Coverage::Transfer)?;
+    let mut file = Weights::open(model, weights, Coverage::Transfer)?;
+    file.match_classes(model, names);
+    let loaded = session.load(&file)?;
     loaded.warnings.iter().for_each(warn);
     session.save_weights(out, 0, model.layers.len())?;
     Ok(loaded.mapping)

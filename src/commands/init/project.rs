@@ -62,7 +62,8 @@ impl Project {
         os::create_folder(&self.folder)
             .map_err(|error| error.remedy("choose another with -out_dir"))?;
         let weights = self.pretrained.as_ref().zip(self.weights.as_ref());
-        let transfer = weights.map(|(from, to)| pretrained::transfer(&network.model, from, to));
+        let transfer =
+            weights.map(|(from, to)| pretrained::transfer(&network.model, names, from, to));
         let written = (transfer.transpose())
             .and_then(|mapping| self.write_text(images, names, network).map(|()| mapping));
         written.inspect_err(|_| {

@@ -2,10 +2,11 @@
 
 use super::holdout::{self, Image};
 use super::split::{Split, any_labelled};
-use super::yaml::DatasetYaml;
-use super::{class_names, data_file, layout, unused};
+use super::{class_names, data_file, layout, unused, yaml};
 use crate::error::{Error, Result};
+use crate::format::data_yaml::DatasetYaml;
 use crate::format::findings::{Findings, Problem};
+use crate::format::names::placeholders;
 use crate::loader::duplicates;
 use crate::os;
 use crate::report::{self, bar::Bar};
@@ -25,9 +26,9 @@ pub struct SplitImages {
 impl SplitImages {
     /// Keeps a split given by the folder's `data.yaml`, lists or subfolders; else splits at random.
     pub fn find(folder: &Path, seed: u64) -> Result<Self> {
-        let yaml = DatasetYaml::find(folder)?;
+        let yaml = yaml::find(folder)?;
         let mut split = match &yaml {
-            Some(yaml) => yaml.split()?,
+            Some(yaml) => yaml::split(yaml)?,
             None => layout::split(folder)
                 .and_then(|split| unused::refuse_nested_yaml(folder, &split).map(|()| split))?,
         };
@@ -74,7 +75,7 @@ impl SplitImages {
         let stated = stated.into_iter().flatten().map(|(_, path)| path).find(|path| path.is_file());
         let names = class_names::find(&self.folder, self.train.iter().chain(&self.valid), stated)?;
         let classes = yaml.map_or(Ok(None), DatasetYaml::classes)?;
-        Ok(names.or(classes.map(class_names::placeholders)))
+        Ok(names.or(classes.map(placeholders)))
     }
 }
 

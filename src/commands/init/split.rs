@@ -1,8 +1,8 @@
 //! The division into training, validation and test images that a folder states.
 
-use super::subset::Subset;
 use crate::error::Error;
 use crate::format::labels;
+use crate::format::subset::Subset;
 use std::path::PathBuf;
 
 #[derive(Default)]

@@ -1,9 +1,9 @@
 //! Reports the images and labels in a folder that the new project will not use.
 
 use super::split::Split;
-use super::subset::{FolderSubsets, Subset};
 use crate::error::{Error, Result};
 use crate::format::findings::{Findings, Problem};
+use crate::format::subset::{FolderSubsets, Subset};
 use crate::format::{labels, list};
 use crate::report;
 use std::collections::HashSet;

@@ -38,6 +38,7 @@ pub struct Span {
     pub bytes: Range<u64>,
 }
 
+#[derive(Debug)]
 pub struct Archive {
     file: File,
     /// The file's length.

@@ -25,15 +25,19 @@ pub fn is_checkpoint(path: &Path) -> bool {
 
 /// An open checkpoint. Errors do not name the file: the caller adds it.
 pub struct PytorchFile {
-    archive: RefCell<Archive>,
     pickle: Pickle,
+    pub storages: Storages,
 }
+
+/// The values of a checkpoint's tensors, which stay in the file until they are read.
+#[derive(Debug)]
+pub struct Storages(RefCell<Archive>);
 
 impl PytorchFile {
     pub fn open(path: &Path) -> Result<Self> {
         let mut archive = Archive::open(path)?;
         let pickle = Pickle::parse(&archive.pickle()?)?;
-        Ok(Self { archive: RefCell::new(archive), pickle })
+        Ok(Self { pickle, storages: Storages(RefCell::new(archive)) })
     }
 
     /// The value that was saved.
@@ -47,17 +51,19 @@ impl PytorchFile {
         let model = Module::read(root.get("ema").or(root.get("model")).unwrap_or(root))?;
         let tensors = model.named_tensors();
         let bytes = tensors.iter().map(|(_, tensor)| tensor.bytes()).fold(0, u64::saturating_add);
-        let file_bytes = self.archive.borrow().bytes;
+        let file_bytes = self.storages.0.borrow().bytes;
         if bytes / MAX_EXPANSION > file_bytes {
             let cause = format!("the tensors have {bytes} bytes, but the file only {file_bytes}");
             return Err(archive::damaged(cause));
         }
         Ok(model)
     }
+}
 
+impl Storages {
     /// A tensor's values in row-major order. NaN and infinity are refused.
     pub fn read(&self, tensor: &Tensor) -> Result<Vec<f32>> {
-        let values = tensor.values(&self.archive.borrow_mut().read(&tensor.span)?);
+        let values = tensor.values(&self.0.borrow_mut().read(&tensor.span)?);
         if values.iter().any(|value| !value.is_finite()) {
             let cause =
                 "the weights contain NaN or infinity, so the run that saved them had diverged";

@@ -5,6 +5,7 @@ use super::archive::damaged;
 use crate::error::{Error, Result};
 use crate::format::limits;
 use crate::format::pickle::Value;
+use std::collections::HashSet;
 
 /// Bytes in the name of a module or tensor, its parents' included. This also ends a cycle.
 const MAX_NAME_BYTES: usize = 200;
@@ -109,12 +110,15 @@ impl Walk {
         let Some(entries) = dict.map(Value::entries) else { return Ok(Vec::new()) };
         self.members += entries.len();
         limits::check(self.members, limits::MODULE_MEMBERS, "modules and tensors")?;
+        let mut keys = HashSet::new();
         let member = |(key, value): (Value<'a>, _)| match key.text() {
             Some(key) if parent.len() + key.len() >= MAX_NAME_BYTES => Err(damaged(format!(
                 "a module contains itself, or has a name of more than {MAX_NAME_BYTES} bytes"
             ))),
-            Some(key) if !key.is_empty() && !key.contains('.') => Ok((key, value)),
-            _ => Err(damaged("a module or a tensor has no valid name")),
+            Some(key) if !key.is_empty() && !key.contains('.') && keys.insert(key) => {
+                Ok((key, value))
+            }
+            _ => Err(damaged("a module or a tensor has no valid name of its own")),
         };
         entries.filter(|(_, value)| !value.is_none()).map(member).collect()
     }

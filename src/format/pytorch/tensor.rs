@@ -92,7 +92,7 @@ impl Tensor {
         view().ok_or_else(malformed)
     }
 
-    pub fn elements(&self) -> usize {
+    fn elements(&self) -> usize {
         self.shape.iter().product()
     }
 

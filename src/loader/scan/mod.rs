@@ -58,7 +58,7 @@ impl Dataset {
     ) -> Result<(Self, Findings)> {
         // A pipe can be read only once, so its length stays unknown.
         let mut total = 0;
-        if list.path.is_file() || list.path.is_dir() {
+        if list.sources().iter().all(|source| source.is_file() || source.is_dir()) {
             list.for_each(|_, _| {
                 total += 1;
                 Ok(())

@@ -3,6 +3,8 @@
 
 mod bit_depth;
 mod check;
+mod checkpoints;
+mod data_yaml;
 mod images;
 mod init;
 mod init_sources;

@@ -1,6 +1,7 @@
 //! Each parser, with what must hold of whatever it accepts. The seeded tests beside this file and
 //! the fuzzer in `fuzz/` both run them.
 
+mod checkpoints;
 #[cfg(test)]
 mod tests;
 
@@ -18,7 +19,7 @@ use std::path::Path;
 pub struct Parser {
     pub name: &'static str,
     /// An input that is accepted.
-    pub sample: &'static [u8],
+    pub sample: fn() -> Vec<u8>,
     /// Panics on a fault, and says whether the input was accepted. It may write the path.
     pub exercise: fn(&[u8], &Path) -> bool,
 }
@@ -31,16 +32,22 @@ const LABELS: &str = "0 0.5 0.25 0.125 0.375\n1 0.9 0.9 0.3 0.05\n1 0.1 0.1 0.4 
 const STATE: &[u8] = b"momentum\x08\0\0\0\0\0\0\0\0\0\x80?\0\0\0@run     P\0\0\0\0\0\0\0\
     01234567890123456789012345678901234567890123456789012345678901234567890123456789";
 
-pub static ALL: [Parser; 5] = [
-    Parser { name: "cfg", sample: CFG.as_bytes(), exercise: cfg },
-    Parser { name: "data", sample: DATA.as_bytes(), exercise: data },
-    Parser { name: "labels", sample: LABELS.as_bytes(), exercise: labels },
+pub static ALL: [Parser; 7] = [
+    Parser { name: "cfg", sample: || CFG.into(), exercise: cfg },
+    Parser { name: "data", sample: || DATA.into(), exercise: data },
+    Parser { name: "labels", sample: || LABELS.into(), exercise: labels },
     Parser {
         name: "weights",
-        sample: b"\0\0\0\0\x02\0\0\0\x05\0\0\0@\0\0\0\0\0\0\0\0\0\x80?",
+        sample: || b"\0\0\0\0\x02\0\0\0\x05\0\0\0@\0\0\0\0\0\0\0\0\0\x80?".into(),
         exercise: weights,
     },
-    Parser { name: "state", sample: STATE, exercise: state },
+    Parser { name: "state", sample: || STATE.into(), exercise: state },
+    Parser {
+        name: "checkpoint",
+        sample: checkpoints::sample_archive,
+        exercise: checkpoints::checkpoint,
+    },
+    Parser { name: "pickle", sample: checkpoints::sample_pickle, exercise: checkpoints::pickle },
 ];
 
 fn cfg(bytes: &[u8], path: &Path) -> bool {

@@ -44,10 +44,11 @@ fn damaged_files_are_refused_or_read_soundly() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("input");
     for (parser, index) in ALL.iter().zip(0..) {
-        assert!((parser.exercise)(parser.sample, &path), "{}", parser.name);
+        let sample = (parser.sample)();
+        assert!((parser.exercise)(&sample, &path), "{}", parser.name);
         let accepted = (0..600).filter(|&case| {
             let (mut rng, mut bytes) =
-                (Rng::new(1, Purpose::TestData, &[index, case]), parser.sample.to_vec());
+                (Rng::new(1, Purpose::TestData, &[index, case]), sample.clone());
             (0..=rng.below(3)).for_each(|_| damage(&mut bytes, &mut rng));
             (parser.exercise)(&bytes, &path)
         });

@@ -1,8 +1,6 @@
 //! Resolves the paths in an exported data set, which may have been written on another machine.
 
-use crate::error::Result;
-use crate::format::list::{self, ImageList};
-use crate::format::normalize_path;
+use super::{Resolver, normalize_path};
 use std::path::{Component, Path, PathBuf};
 
 /// `folder/root/named` if it exists; else the longest suffix of `root/named` that is in `folder`.
@@ -20,20 +18,13 @@ pub fn locate(folder: &Path, root: &Path, named: &Path) -> Option<PathBuf> {
     candidates.map(|path| path.components().collect::<PathBuf>()).find(|path| path.exists())
 }
 
-/// The images of `place`, a folder or list named in the file `config`. Listed ones may not exist.
-pub fn images_at(place: &Path, config: &Path) -> Result<Vec<PathBuf>> {
-    if place.is_dir() {
-        return list::images_in(place);
-    }
-    let (list, mut images) = (ImageList::new(place, config), Vec::new());
-    let folder = config.parent().unwrap_or(Path::new(""));
-    list.for_each(|_, named| {
-        let clean = normalize_path(named);
-        // Try the list's folder first: the working folder may hold other files with these names.
-        let found = [place.with_file_name("").join(&clean), list.resolve(named)];
-        let found = found.into_iter().find(|path| path.exists());
-        images.push(found.or_else(|| locate(folder, Path::new(""), &clean)).unwrap_or(clean));
-        Ok(())
-    })?;
-    Ok(images)
+/// The image that a line of `list` names. `config` is the file that names the list.
+pub fn locate_listed(named: &Path, list: &Path, config: &Path) -> PathBuf {
+    let clean = normalize_path(named);
+    // Try the list's folder first: the working folder may hold other files with these names.
+    let found = Some(list.with_file_name("").join(&clean)).filter(|path| path.exists());
+    let resolved =
+        || Some(Resolver::beside(&[list, config]).resolve(named)).filter(|path| path.exists());
+    let moved = || locate(config.parent()?, Path::new(""), &clean);
+    found.or_else(resolved).or_else(moved).unwrap_or(clean)
 }

@@ -1,19 +1,19 @@
 //! The `data.yaml` of an Ultralytics, Roboflow or CVAT export.
 
-mod document;
-
-use super::class_names;
-use super::paths::{images_at, locate};
-use super::split::Split;
+use super::exported_paths::locate;
 use super::subset::Subset;
+use super::text::quote;
+use super::yaml::{Document, Value};
+use super::{limits, list, names, normalize_path};
 use crate::error::{Error, Result};
-use crate::format::text::quote;
-use crate::format::{limits, list, normalize_path};
-use document::{Document, Value};
 use std::path::{Path, PathBuf};
 
+pub fn is_yaml(path: &Path) -> bool {
+    list::has_extension(path, &["yaml", "yml"])
+}
+
 pub struct DatasetYaml {
-    path: PathBuf,
+    pub path: PathBuf,
     document: Document,
 }
 
@@ -25,33 +25,8 @@ struct Entry<'a> {
 }
 
 impl DatasetYaml {
-    /// `data.yaml`, else the one YAML file in the folder that names training images.
-    pub fn find(folder: &Path) -> Result<Option<Self>> {
-        let default = folder.join("data.yaml");
-        if default.exists() {
-            return Self::read(default).map(Some);
-        }
-        let is_yaml = |path: &PathBuf| list::has_extension(path, &["yaml", "yml"]);
-        let mut found = Vec::new();
-        for path in list::entries(folder).into_iter().filter(is_yaml) {
-            match Self::read(path.clone()) {
-                Ok(yaml) => found.extend(yaml.has_training().then_some(yaml)),
-                Err(error) if seems_to_name_training(&path) => return Err(error),
-                Err(_) => {}
-            }
-        }
-        let mut found = found.into_iter();
-        match (found.next(), found.next()) {
-            (Some(first), Some(second)) => {
-                let cause = format!("{} describes a data set too", first.path.display());
-                Err(Error::new(cause).in_file(&second.path).remedy("name the one to use data.yaml"))
-            }
-            (only, _) => Ok(only),
-        }
-    }
-
-    fn read(path: PathBuf) -> Result<Self> {
-        Ok(Self { document: Document::read(&path)?, path })
+    pub fn read(path: &Path) -> Result<Self> {
+        Ok(Self { document: Document::read(path)?, path: path.to_owned() })
     }
 
     fn value(&self, key: &str) -> Option<Value<'_>> {
@@ -77,49 +52,55 @@ impl DatasetYaml {
         Ok(paths.map(|path| Entry { key, subset, path }).collect())
     }
 
-    fn has_training(&self) -> bool {
-        self.entries(Subset::Train).is_ok_and(|entries| !entries.is_empty())
+    pub fn has(&self, subset: Subset) -> bool {
+        self.entries(subset).is_ok_and(|entries| !entries.is_empty())
     }
 
-    pub fn split(&self) -> Result<Split> {
+    /// Each folder or list of `subset`. The inner error is for one that does not exist.
+    pub fn places(&self, subset: Subset) -> Result<Vec<Result<PathBuf>>> {
         if self.value("kpt_shape").is_some() {
             let error = self.error("`kpt_shape:` marks a set of keypoints, which would be misread");
             return Err(error.remedy("export it for detection, with `class x y w h` on each line"));
         }
-        let training = self.entries(Subset::Train)?;
-        if training.is_empty() {
+        let entries = self.entries(subset)?;
+        if entries.is_empty() && subset == Subset::Train {
             let error = self.error("there is no `train:`");
             return Err(error.remedy("name the folder of training images"));
         }
-        let (mut split, mut seen) = (Split::new("as the YAML file says"), Vec::new());
-        for entry in training.into_iter().chain(self.entries(Subset::Valid)?) {
+        // Shortening a path that is not here may lead validation to the training images.
+        let training =
+            if subset == Subset::Valid { self.entries(Subset::Train) } else { Ok(Vec::new()) };
+        let located = |entry| self.locate(&entry).map(|place| (entry, place));
+        let mut seen: Vec<_> = training.into_iter().flatten().filter_map(located).collect();
+        let mut places = Vec::new();
+        for entry in entries {
             let Some(place) = self.locate(&entry) else {
-                let cause =
-                    format!("`{}:` names {}, which is not here", entry.key, quote(&entry.path));
-                let missing = self.error(&cause).remedy("write its path from this file's folder");
-                // Roboflow names a validation folder even when it exports none.
-                if entry.subset == Subset::Train {
-                    return Err(missing);
-                }
-                split.missing.push(missing);
+                places.push(Err(self.missing_error(&entry)));
                 continue;
             };
-            self.refuse_repeat(&entry, &place, &seen)?;
-            split.add(entry.subset, images_at(&place, &self.path)?);
+            if subset != Subset::Test {
+                self.refuse_repeat(&entry, &place, &seen)?;
+            }
+            places.push(Ok(place.clone()));
             seen.push((entry, place));
         }
-        // Test images are only excluded from training, so errors in reading them are ignored.
-        for place in
-            self.entries(Subset::Test).iter().flatten().filter_map(|entry| self.locate(entry))
-        {
-            split.add(Subset::Test, images_at(&place, &self.path).unwrap_or_default());
-        }
-        Ok(split)
+        Ok(places)
     }
 
+    fn missing_error(&self, entry: &Entry) -> Error {
+        let cause = format!("`{}:` names {}, which is not here", entry.key, quote(&entry.path));
+        self.error(&cause).remedy(match self.value("download") {
+            Some(_) => "`download:` is never run: get the images, and set `path:` to their folder",
+            None => "write its path from this file's folder",
+        })
+    }
+
+    /// Looks from this file's folder. A `path:` may also start at the working folder.
     fn locate(&self, entry: &Entry) -> Option<PathBuf> {
-        let root = self.value("path").and_then(Value::path).unwrap_or_default();
-        locate(self.path.parent()?, &normalize_path(&root), &normalize_path(&entry.path))
+        let root = self.value("path").and_then(Value::path).map(normalize_path);
+        let named = normalize_path(&entry.path);
+        let found = locate(self.path.parent()?, root.as_deref().unwrap_or(Path::new("")), &named);
+        found.or_else(|| Some(root?.join(named)).filter(|place| place.exists()))
     }
 
     /// Fails if two entries lead to one folder, unless `val:` is a copy of `train:` (no split).
@@ -154,15 +135,28 @@ impl DatasetYaml {
         let classes = numbered.iter().map(|(class, _)| class.saturating_add(1)).max().unwrap_or(0);
         limits::check(classes, limits::CLASSES, "classes")
             .map_err(|error| error.in_file(&self.path))?;
-        let mut names = class_names::placeholders(classes);
-        for (class, name) in numbered.into_iter().filter(|(_, name)| !name.trim().is_empty()) {
-            names[class] = name.trim().replace(char::is_control, " ");
+        let mut names = names::placeholders(classes);
+        for (class, name) in numbered {
+            names[class] = names::as_line(name, class);
         }
         if let Some(stated) = self.classes()?.filter(|&stated| classes > 0 && stated != classes) {
             let cause = format!("`nc:` is {stated}, but there are {classes} names");
             return Err(self.error(&cause).remedy("add the missing names, or correct `nc:`"));
         }
         Ok((classes > 0).then_some(names))
+    }
+
+    /// The class names, or else as many placeholders as `nc:` says.
+    pub fn required_names(&self) -> Result<Vec<String>> {
+        let names = self.names()?.or(self.classes()?.map(names::placeholders));
+        names.ok_or_else(|| {
+            self.error("there is no `names:`").remedy("list the names of the classes")
+        })
+    }
+
+    /// The line that tells the number of classes.
+    pub fn classes_line(&self) -> usize {
+        self.value("nc").or(self.value("names")).map_or(1, Value::line)
     }
 
     /// The number of classes, if `nc:` states it.
@@ -176,10 +170,4 @@ impl DatasetYaml {
     fn error(&self, cause: &str) -> Error {
         Error::new(cause).in_file(&self.path)
     }
-}
-
-/// Whether a file that is not valid YAML was meant to describe the data set.
-fn seems_to_name_training(path: &Path) -> bool {
-    let bytes = std::fs::read(path).unwrap_or_default();
-    String::from_utf8_lossy(&bytes).lines().any(|line| line.starts_with("train:"))
 }

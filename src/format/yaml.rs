@@ -72,6 +72,11 @@ impl<'a> Value<'a> {
         Some(&self.document.0.get_node(self.index)?.data)
     }
 
+    /// The line on which the value starts, from 1.
+    pub fn line(self) -> usize {
+        self.document.0.get_node(self.index).map_or(1, |node| node.start_mark.line as usize + 1)
+    }
+
     pub fn is_null(self) -> bool {
         matches!(self.data(), Some(NodeData::Scalar { value, style: ScalarStyle::Plain })
             if ["", "~", "null", "Null", "NULL"].contains(&value.as_str()))

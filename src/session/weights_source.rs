@@ -1,0 +1,134 @@
+//! A `.weights` file or a PyTorch checkpoint, opened and matched to a model.
+
+use super::Coverage;
+use super::class_layout::class_predictors;
+use super::mapping::{ClassRow, FileTensor, Mapping, is_unloaded};
+use crate::error::{Error, Result, Warning};
+use crate::format::pytorch;
+use crate::format::weights::{Header, WeightsFile};
+use crate::import::{self, Checkpoint};
+use crate::model::{Model, Tensor};
+use std::collections::HashMap;
+use std::path::Path;
+
+#[derive(Debug)]
+enum File {
+    Darknet(WeightsFile),
+    Pytorch(Box<Checkpoint>),
+}
+
+#[derive(Debug)]
+pub struct Weights {
+    file: File,
+    pub coverage: Coverage,
+    pub mapping: Mapping,
+}
+
+impl Weights {
+    pub fn open(model: &Model, path: &Path, coverage: Coverage) -> Result<Self> {
+        if !pytorch::is_checkpoint(path) {
+            return Self::of_file(model, WeightsFile::open(path)?, coverage);
+        }
+        let checkpoint = Checkpoint::open(path, None)?;
+        let mapping = map_checkpoint(model, &checkpoint, coverage).map_err(|e| e.in_file(path))?;
+        Ok(Self { file: File::Pytorch(Box::new(checkpoint)), coverage, mapping })
+    }
+
+    pub fn of_file(model: &Model, mut file: WeightsFile, coverage: Coverage) -> Result<Self> {
+        let mapping = Mapping::find(model, &mut file, coverage)?;
+        Ok(Self { file: File::Darknet(file), coverage, mapping })
+    }
+
+    /// A checkpoint counts as having seen no images, so training from it starts at iteration 0.
+    pub const fn header(&self) -> Header {
+        match &self.file {
+            File::Darknet(file) => file.header,
+            File::Pytorch(_) => Header { seen: 0, old: false },
+        }
+    }
+
+    pub fn warning(&self) -> Option<Warning> {
+        match &self.file {
+            File::Darknet(file) => file.header_warning(),
+            File::Pytorch(file) => {
+                file.fusion_warning().filter(|_| self.coverage == Coverage::Transfer)
+            }
+        }
+    }
+
+    /// Fills `into` with a part of one tensor. `offset` starts from that of its `Source`.
+    pub fn read(&self, offset: usize, into: &mut [f32]) -> Result<()> {
+        match &self.file {
+            File::Darknet(file) => file.read(offset, into),
+            File::Pytorch(file) => file.read(offset, into),
+        }
+    }
+
+    /// Lets each class of `model` start from the rows of the checkpoint's class of the same name.
+    /// A `.weights` file has no names.
+    pub fn match_classes(&mut self, model: &Model, names: &[String]) {
+        let File::Pytorch(checkpoint) = &self.file else { return };
+        let key = |name: &String| name.to_lowercase();
+        let known: HashMap<_, _> = checkpoint.names.iter().map(key).zip(0..).collect();
+        let pairs =
+            (0..).zip(names).filter_map(|(class, name)| Some((class, *known.get(&key(name))?)));
+        let pairs: Vec<(usize, usize)> = pairs.collect();
+        let boxes =
+            |model: &Model| model.heads().last().map_or(1, |(_, head)| head.boxes_per_cell());
+        if names == checkpoint.names || boxes(model) != boxes(&checkpoint.model) {
+            return;
+        }
+        let (boxes, stored) = (boxes(model), checkpoint.tensors());
+        let stored: HashMap<_, _> =
+            stored.map(|(t, offset)| (&t.name, (t.shape, offset))).collect();
+        let source = |tensor: &Tensor| {
+            let &(shape, offset) = stored.get(&tensor.name)?;
+            (shape[1..] == tensor.shape[1..] && !is_unloaded(model, tensor))
+                .then_some((shape, offset))
+        };
+        for tensors in class_predictors(model) {
+            // A bias is of no use without its filters, which may read a branch of another width.
+            let [Some(filters), Some(biases)] = tensors.map(source) else { continue };
+            for (tensor, ([rows, channels, taps], offset)) in
+                tensors.into_iter().zip([filters, biases])
+            {
+                let floats = channels * taps;
+                let row = |rows: usize, slot: usize, classes: usize, class: usize| {
+                    Some((rows / boxes * (slot + 1)).checked_sub(classes)? + class)
+                };
+                let copies =
+                    (0..boxes).flat_map(|slot| pairs.iter().map(move |&pair| (slot, pair)));
+                self.mapping.class_rows.extend(copies.filter_map(|(slot, (class, known))| {
+                    let to = row(tensor.shape[0], slot, names.len(), class)?;
+                    let from = row(rows, slot, checkpoint.names.len(), known)?;
+                    let (parameter, offset) =
+                        (tensor.param.offset + to * floats, offset + from * floats);
+                    Some(ClassRow { parameter, offset, floats })
+                }));
+            }
+            self.mapping.known_classes = pairs.len();
+        }
+    }
+}
+
+fn map_checkpoint(model: &Model, checkpoint: &Checkpoint, coverage: Coverage) -> Result<Mapping> {
+    let tensors = checkpoint.tensors();
+    let tensors = tensors.map(|(t, offset)| FileTensor { name: &t.name, shape: t.shape, offset });
+    let is_transfer = matches!(coverage, Coverage::Transfer | Coverage::Leading);
+    let mapping = Mapping {
+        differences: import::differences(&checkpoint.model, model),
+        ..Mapping::by_name(model, tensors, coverage == Coverage::Transfer)
+    };
+    // Shapes also match by chance, deep in a network of another width.
+    let first = model.parameters.tensors.iter().find(|tensor| !is_unloaded(model, tensor));
+    let has_first_layer = first.is_some_and(|first| !mapping.new_layers.contains(&first.layer));
+    if mapping.is_complete() || is_transfer && has_first_layer {
+        return Ok(mapping);
+    }
+    let origin = match &mapping.differences[..] {
+        [] => "a network of other sections".to_owned(),
+        differences => differences.join(" and "),
+    };
+    let cause = format!("the checkpoint does not fit {}: it is for {origin}", model.path.display());
+    Err(Error::new(cause).remedy("use its own cfg, which `darknet import` writes"))
+}
