@@ -22,6 +22,17 @@ pub fn edges_around([x, y, w, h]: [f32; 4]) -> [f32; 4] {
     [x - w / 2.0, y - h / 2.0, x + w / 2.0, y + h / 2.0]
 }
 
+#[inline]
+fn size([left, top, right, bottom]: [f32; 4]) -> [f32; 2] {
+    [right - left, bottom - top + EPSILON]
+}
+
+#[inline]
+pub fn area(edges: [f32; 4]) -> f32 {
+    let [width, height] = size(edges);
+    width * height
+}
+
 /// The terms of CIoU, which is `iou - separation / diagonal - aspect_weight * aspect`.
 struct Terms {
     iou: f32,
@@ -44,32 +55,20 @@ impl Terms {
 
 impl Corners {
     pub fn new(edges: [f32; 4]) -> Self {
-        let [width, height] = Self { edges, angle: 0.0 }.size();
+        let [width, height] = size(edges);
         Self { edges, angle: (width / height).atan() }
-    }
-
-    #[inline]
-    fn size(self) -> [f32; 2] {
-        let [left, top, right, bottom] = self.edges;
-        [right - left, bottom - top + EPSILON]
-    }
-
-    #[inline]
-    pub fn area(self) -> f32 {
-        let [width, height] = self.size();
-        width * height
     }
 
     /// The width and height of the intersection.
     #[inline]
     fn shared(self, other: Self) -> [f32; 2] {
         let (a, b) = (self.edges, other.edges);
-        [(a[2].min(b[2]) - a[0].max(b[0])).max(0.0), (a[3].min(b[3]) - a[1].max(b[1])).max(0.0)]
+        [max(min(a[2], b[2]) - max(a[0], b[0]), 0.0), max(min(a[3], b[3]) - max(a[1], b[1]), 0.0)]
     }
 
     #[inline]
     fn union(self, other: Self, intersection: f32) -> f32 {
-        self.area() + other.area() - intersection + EPSILON
+        area(self.edges) + area(other.edges) - intersection + EPSILON
     }
 
     /// Never below `ciou`, and cheaper.
@@ -88,7 +87,8 @@ impl Corners {
     fn terms(self, other: Self) -> Terms {
         let (a, b, iou) = (self.edges, other.edges, self.iou(other));
         let [x, y] = [(a[0] - b[0]) + (a[2] - b[2]), (a[1] - b[1]) + (a[3] - b[3])];
-        let [width, height] = [a[2].max(b[2]) - a[0].min(b[0]), a[3].max(b[3]) - a[1].min(b[1])];
+        let [width, height] =
+            [max(a[2], b[2]) - min(a[0], b[0]), max(a[3], b[3]) - min(a[1], b[1])];
         let aspect = ASPECT_FACTOR * (self.angle - other.angle) * (self.angle - other.angle);
         Terms {
             iou,
@@ -97,13 +97,13 @@ impl Corners {
             separation: (x * x + y * y) / 4.0,
             diagonal: width * width + height * height + EPSILON,
             aspect,
-            aspect_weight: aspect / ((1.0 - iou).max(0.0) + aspect + EPSILON),
+            aspect_weight: aspect / (max(1.0 - iou, 0.0) + aspect + EPSILON),
         }
     }
 
     /// Returns the CIoU and its derivatives by this box's edges, with `aspect_weight` constant.
     pub fn ciou_with_slopes(self, truth: Self) -> (f32, [f32; 4]) {
-        let (terms, size, shared) = (self.terms(truth), self.size(), self.shared(truth));
+        let (terms, size, shared) = (self.terms(truth), size(self.edges), self.shared(truth));
         let union = self.union(truth, shared[0] * shared[1]);
         let by_angle = 2.0 * ASPECT_FACTOR * terms.aspect_weight * (self.angle - truth.angle)
             / (size[0] * size[0] + size[1] * size[1]);
@@ -123,4 +123,15 @@ impl Corners {
         });
         (terms.ciou(), slopes)
     }
+}
+
+// These are one instruction each, unlike `f32::min` and `f32::max`, which have a rule for NaN.
+#[inline]
+fn min(a: f32, b: f32) -> f32 {
+    if a < b { a } else { b }
+}
+
+#[inline]
+fn max(a: f32, b: f32) -> f32 {
+    if a > b { a } else { b }
 }

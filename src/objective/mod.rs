@@ -3,6 +3,7 @@
 
 pub mod anchors;
 mod ciou;
+mod levels;
 mod loss;
 pub mod region;
 pub mod task_aligned;
@@ -85,6 +86,8 @@ impl dyn Objective {
 #[allow(dead_code, reason = "only tests and a GPU's self-check run them")]
 pub fn add_cases(suite: &mut Suite) {
     KINDS.iter().for_each(|kind| (kind.add_cases)(suite));
+    task_aligned::add_cases(suite);
+    yolov5::add_cases(suite);
 }
 
 /// A head's layer number and objective, with the sizes of its feature maps at one input size.

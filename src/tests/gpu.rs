@@ -55,6 +55,23 @@ fn golden_cases_of_the_recipes() {
     super::modern::recipe::check_all(&open);
 }
 
+#[test]
+#[ignore = "needs a GPU"]
+fn golden_cases_of_the_task_aligned_loss() {
+    super::modern::loss::check_all(&open);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn heads_follow_their_definitions() {
+    use super::modern::{loss_properties, loss_yolov5};
+    loss_properties::check_sparse_assignment(&open);
+    loss_properties::check_ties(&open);
+    loss_properties::check_wild_predictions(&open);
+    loss_yolov5::check_against_pytorch(&open);
+    loss_yolov5::check_wild_predictions(&open);
+}
+
 /// The network of `GPU_CHECK_CFG`, and one mini-batch of noise with boxes.
 struct Workbench {
     model: Arc<Model>,

@@ -25,7 +25,7 @@ while read -r cudnn precision tests; do
         cargo test "$@" --lib -- --ignored $tests < /dev/null
 done <<END
 1 f32 gpu::conformance $golden
-0 f32 gpu::conformance $golden
+0 f32 gpu::conformance gpu::heads $golden
 1 bf16 gpu::conformance
 0 f16 gpu::conformance
 END

@@ -53,6 +53,10 @@ pub struct Grid<'a> {
 }
 
 impl Grid<'_> {
+    pub const fn slots(self) -> usize {
+        self.cells.area() * self.anchors.mask.len()
+    }
+
     /// An anchor's shape, in fractions of the image.
     pub fn anchor(self, index: usize) -> Rect {
         let unit = if self.anchors.in_cells { self.cells } else { self.input };

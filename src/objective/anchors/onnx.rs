@@ -8,10 +8,6 @@ use crate::onnx::{Builder, Value};
 pub const ENTRY_AXIS: usize = 2;
 
 impl Grid<'_> {
-    pub const fn slots(self) -> usize {
-        self.cells.area() * self.anchors.mask.len()
-    }
-
     /// Rearranges the head's NCHW input into `[batch, slot, entry]`.
     pub fn onnx_slots(self, b: &mut Builder, input: &Value) -> Value {
         let by_cell = b.transpose(input, &[2, 3, 1]);

@@ -72,7 +72,7 @@ struct Slot {
 struct TrainingSlot : Slot {
     Labels labels;
     float* deltas;
-    Lanes<SUMS + 1>& sums;
+    LossSums& sums;
     float objectness_delta;
     bool trained;
 
@@ -148,16 +148,12 @@ struct Deltas {
     float* values;  // every entry of every slot; valid only where the slot is `trained`
 };
 
-// Calls `train` on this thread's slots. Their `LossSums` are reduced through `Partials` in pairs,
-// which needs blocks of one column.
+// Calls `train` on this thread's slots, and adds up their `LossSums`.
 template <class Train>
 DEVICE void train_slots(const Head& head, const Tensor& input, Labels labels, Deltas deltas,
                         const Partials& partials, Train train) {
-    __shared__ Partials::Shared shared;
-    Lanes<SUMS + 1> sums{};
-    const uint32_t count = input.pixels() * head.slots;
-    for (uint32_t i = blockIdx.y * blockDim.y + threadIdx.y; i < count;
-         i += gridDim.y * blockDim.y) {
+    LossSums sums{};
+    for_each_term(input.pixels() * head.slots, [&](uint32_t i) {
         TrainingSlot slot{{head, input, i / head.slots, i % head.slots},
                           labels,
                           deltas.values + size_t(i) * head.entries(),
@@ -167,13 +163,8 @@ DEVICE void train_slots(const Head& head, const Tensor& input, Labels labels, De
         train(slot);
         slot.sum_squares();
         deltas.summaries[i] = {slot.objectness_delta, slot.trained};
-    }
-    Lanes<(SUMS + 1) / 2> even, odd;
-    FOR_LANES(pair, even) {
-        even[pair] = sums[2 * pair];
-        odd[pair] = sums[2 * pair + 1];
-    }
-    partials.write(shared, even, odd);
+    });
+    write_sums(partials, sums);
 }
 
 KERNEL spread_deltas(Traversal traversal, Head head, Deltas deltas, float normalizer,

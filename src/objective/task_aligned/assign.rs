@@ -8,11 +8,11 @@
 use super::tiles::{self, Cells, Tile};
 use super::{Branch, MAX_TOP_K, TaskAligned, edges_at};
 use crate::geometry::{Rect, Truth};
-use crate::objective::ciou::{Corners, edges_around};
+use crate::objective::ciou::{Corners, area, edges_around};
 use crate::ops::{Grids, LossInputs, Word, softplus};
 
 /// The truth of an anchor that has none.
-const BACKGROUND: u32 = u32::MAX;
+pub const BACKGROUND: u32 = u32::MAX;
 /// The tasks among which one image's truths are divided.
 const PICKERS: usize = 32;
 /// Raises upper bounds, so that rounding cannot hide a candidate.
@@ -86,6 +86,13 @@ impl<'a> Scratch<'a> {
         let [left, top, right, bottom, angle, weight] = &self.predictions[anchor];
         let edges = [left.float(), top.float(), right.float(), bottom.float()];
         (Corners { edges, angle: angle.float() }, weight.float())
+    }
+
+    /// A bound on the IoU of a tile's boxes with any box of this area.
+    #[inline]
+    fn top_iou(&self, tile: &Tile, area: f32) -> f32 {
+        let [_, least_area, top_area] = &self.bounds[tile.index];
+        SLACK * (top_area.float() / area).min(area / least_area.float()).min(1.0)
     }
 }
 
@@ -176,10 +183,11 @@ impl<'a> Image<'a> {
         overlap * self.weight(self.channels(level, cell).1[truth.class as usize])
     }
 
-    fn in_pixels(&self, truth: &Truth) -> Corners {
+    #[inline]
+    fn in_pixels(&self, truth: &Truth) -> [f32; 4] {
         let (Rect { x, y, w, h }, input) = (truth.rect, self.batch.grids.input);
         let (width, height) = (input.width as f32, input.height as f32);
-        Corners::new(edges_around([x * width, y * height, w * width, h * height]))
+        edges_around([x * width, y * height, w * width, h * height])
     }
 
     /// A small truth is widened, so that it has some candidates.
@@ -210,11 +218,12 @@ impl<'a> Image<'a> {
             for (word, value) in self.scratch.predictions[anchor_at(cell)].iter().zip(values) {
                 word.set_float(value);
             }
-            // A box that is inside out, or NaN, overlaps nothing.
-            if predicted.area() > 0.0 {
+            // A box without area, or with a NaN, overlaps nothing.
+            let area = area(predicted.edges);
+            if area > 0.0 {
                 top_weight = top_weight.max(weight);
-                least_area = least_area.min(predicted.area());
-                top_area = top_area.max(predicted.area());
+                least_area = least_area.min(area);
+                top_area = top_area.max(area);
             }
         }
         let bounds = self.scratch.bounds[tile.index].iter().zip([top_weight, least_area, top_area]);
@@ -223,16 +232,15 @@ impl<'a> Image<'a> {
 
     fn pick(&self, index: usize) {
         let (truth, mut best) = (&self.truths[index], Best::new(self.head.top_k));
-        let wanted = self.in_pixels(truth);
-        let area = wanted.area();
+        let wanted = Corners::new(self.in_pixels(truth));
+        let area = area(wanted.edges);
         // Coarse levels first: they are small, and what they offer a large truth rules out most of
         // the fine levels' tiles.
         for level in (0..self.head.levels).rev() {
             let (candidates, anchor_at) = (self.candidates(truth, level), self.anchors(level));
             Tile::covering(self.batch.grids, level, &candidates).for_each(|tile| {
-                let [weight, least_area, top_area] = &self.scratch.bounds[tile.index];
-                let top_iou = (top_area.float() / area).min(area / least_area.float()).min(1.0);
-                if weight.float() * top_iou < best.bar {
+                let [top_weight, ..] = &self.scratch.bounds[tile.index];
+                if top_weight.float() * self.scratch.top_iou(&tile, area) < best.bar {
                     return;
                 }
                 tile.cells.shared_with(&candidates).iter().for_each(|cell| {
@@ -256,42 +264,52 @@ impl<'a> Image<'a> {
 
     fn resolve(&self, tile: &Tile) {
         let (anchor_at, mut picked, mut contested) = (self.anchors(tile.level), 0, 0);
+        let mut least_overlap = f32::INFINITY;
         for cell in tile.cells.iter() {
-            let picks = self.scratch.matches[anchor_at(cell)][0].get();
-            picked |= if picks > 0 { tiles::bit(cell) } else { 0 };
-            contested |= if picks > 1 { tiles::bit(cell) } else { 0 };
+            let [picks, truth, overlap, _] = &self.scratch.matches[anchor_at(cell)];
+            if picks.get() == 0 {
+                continue;
+            }
+            let wanted = Corners::new(self.in_pixels(&self.truths[truth.get() as usize]));
+            overlap.set_float(self.scratch.prediction(anchor_at(cell)).0.ciou(wanted));
+            picked |= tiles::bit(cell);
+            if picks.get() > 1 {
+                contested |= tiles::bit(cell);
+                least_overlap = least_overlap.min(overlap.float());
+            }
         }
         if contested != 0 {
-            self.settle_contests(tile, contested);
+            self.settle_contests(tile, contested, least_overlap);
         }
         for cell in tile.cells_in(picked) {
             let [_, truth, overlap, metric] = &self.scratch.matches[anchor_at(cell)];
             let truth = &self.truths[truth.get() as usize];
-            let ciou = self.scratch.prediction(anchor_at(cell)).0.ciou(self.in_pixels(truth));
-            overlap.set_float(ciou);
-            metric
-                .set_float(self.rank(tile.level, cell, truth, ciou).powf(self.head.overlap_power));
+            let rank = self.rank(tile.level, cell, truth, overlap.float());
+            metric.set_float(rank.powf(self.head.overlap_power));
         }
     }
 
     /// Gives each anchor that was picked more than once to the first truth of highest overlap, of
-    /// all that have it as a candidate.
-    fn settle_contests(&self, tile: &Tile, contested: u64) {
+    /// all that have it as a candidate. Each starts with one of the truths that picked it, and
+    /// overlaps that by `least_overlap` or more.
+    fn settle_contests(&self, tile: &Tile, contested: u64, least_overlap: f32) {
         let anchor_at = self.anchors(tile.level);
-        for (index, truth) in self.truths.iter().enumerate() {
+        for (index, truth) in (0..).zip(self.truths) {
             let inside = self.candidates(truth, tile.level).shared_with(&tile.cells).bits();
-            if inside & contested == 0 {
+            if inside & contested == 0
+                || self.scratch.top_iou(tile, area(self.in_pixels(truth))) < least_overlap
+            {
                 continue;
             }
-            let wanted = self.in_pixels(truth);
+            let wanted = Corners::new(self.in_pixels(truth));
             for cell in tile.cells_in(inside & contested) {
                 let [_, winner, highest, _] = &self.scratch.matches[anchor_at(cell)];
                 let (predicted, _) = self.scratch.prediction(anchor_at(cell));
-                if predicted.iou(wanted) > highest.float() {
+                if predicted.iou(wanted) >= highest.float() {
                     let overlap = predicted.ciou(wanted);
-                    if overlap > highest.float() {
+                    if (overlap, winner.get()) > (highest.float(), index) {
                         highest.set_float(overlap);
-                        winner.set(index as u32);
+                        winner.set(index);
                     }
                 }
             }

@@ -18,7 +18,8 @@ pub fn of_anchor(
     let (image, cell) = (pixel / cells.area(), pixel % cells.area());
     let scale = batch.images as f32 / assign::total(batch).max(1.0);
     let [box_gain, class_gain, distance_gain] = head.gains.map(|gain| gain * scale);
-    let weight = head.weights[0] + (head.weights[1] - head.weights[0]) * batch.progress;
+    let [first, last] = head.weights;
+    let weight = first + (last - first) * batch.progress;
 
     let (bins, logits) = head.split(batch.levels[level].pixel(pixel));
     let (of_bins, of_logits) = gradient.split_at_mut(bins.len());

@@ -3,19 +3,24 @@
 //! logits of the classes. The outputs are those raw channels.
 
 mod assign;
+mod cases;
 mod decode;
+mod gpu;
 mod keys;
 mod loss;
 mod onnx;
+#[cfg(test)]
+pub mod probe;
 mod tiles;
 
+pub(super) use cases::add as add_cases;
 pub use keys::parse;
 
 use super::{Boxes, Decoding, LossPart, Objective};
 use crate::onnx::{Builder, Value};
-use crate::ops::{Grids, HeadKernels, LogitMath, LossInputs, LossSums};
+use crate::ops::{GpuKernels, Grids, HeadKernels, LogitMath, LossInputs, LossSums};
 
-/// The most anchors that a truth can pick. `kernels.cuh` has the same limit.
+/// The most anchors that a truth can pick. `assign.cuh` has the same limit.
 const MAX_TOP_K: usize = 32;
 
 /// Which of a layer's heads this is.
@@ -28,7 +33,7 @@ pub enum Branch {
     OneToOne,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct TaskAligned {
     pub classes: usize,
     pub levels: usize,
@@ -88,6 +93,10 @@ impl HeadKernels for TaskAligned {
 
     fn loss(&self, batch: &LossInputs<'_>, level: usize, pixel: usize, to: &mut [f32]) -> LossSums {
         loss::of_anchor(self, batch, level, pixel, to)
+    }
+
+    fn gpu(&self) -> Option<&dyn GpuKernels> {
+        Some(self)
     }
 }
 

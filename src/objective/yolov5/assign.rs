@@ -31,9 +31,7 @@ pub fn run(head: &Yolov5, batch: &LossInputs<'_>, stage: usize, task: usize) {
     groups.iter().for_each(|bits| bits.set(0));
     for (index, truth) in batch.truths.of(image).iter().enumerate() {
         let truth = in_cells(truth, batch.grids.levels[level]);
-        let slots = 0..head.boxes_per_cell();
-        let slots = slots.filter(|&slot| fits(head, head.anchor(batch.grids, level, slot), truth));
-        let slots = slots.count() as u32;
+        let slots = fitting_slots(head, batch.grids, level, truth).count() as u32;
         for cell in cells_of(truth, batch.grids.levels[level]).filter(|_| slots > 0) {
             groups[cell].set_bits(1 << (index % GROUPS));
             count += slots;
@@ -47,24 +45,46 @@ pub fn count(batch: &LossInputs<'_>, level: usize) -> u32 {
     batch.matches[level].get()
 }
 
-/// The truths that train any anchors of a cell that `fits` them. Their boxes are in cells.
-pub fn truths_at(
+/// Calls `body(slot, truth)` for each match in a cell. The truth's box is in cells.
+pub fn for_each_match(
+    head: &Yolov5,
     batch: &LossInputs<'_>,
-    image: usize,
     level: usize,
+    image: usize,
     cell: usize,
-) -> impl Iterator<Item = Truth> {
+    mut body: impl FnMut(usize, Truth),
+) {
     let (truths, cells) = (batch.truths.of(image), batch.grids.levels[level]);
-    let bits = groups(batch, image, level)[cell].get();
-    let groups = (0..GROUPS - bits.leading_zeros() as usize).filter(move |i| bits >> i & 1 == 1);
-    let members = groups.flat_map(|group| truths[group..].iter().step_by(GROUPS));
-    let members = members.map(move |truth| Truth { rect: in_cells(truth, cells), ..*truth });
-    members.filter(move |truth| cells_of(truth.rect, cells).any(|reached| reached == cell))
+    let mut bits = groups(batch, image, level)[cell].get();
+    while bits != 0 {
+        // Most of a group's truths are far away, and their centre's row rules them out.
+        let row = cell / cells.width;
+        let top = if row < 2 { f32::NEG_INFINITY } else { row as f32 - 1.0 };
+        let bottom = if row + 2 >= cells.height { f32::INFINITY } else { row as f32 + 2.0 };
+        for truth in truths[bits.trailing_zeros() as usize..].iter().step_by(GROUPS) {
+            let rect = in_cells(truth, cells);
+            if (rect.y < top) | (rect.y > bottom) || cells_of(rect, cells).all(|at| at != cell) {
+                continue;
+            }
+            for slot in fitting_slots(head, batch.grids, level, rect) {
+                body(slot, Truth { rect, ..*truth });
+            }
+        }
+        bits &= bits - 1;
+    }
 }
 
-pub fn fits(head: &Yolov5, [width, height]: [f32; 2], truth: Rect) -> bool {
+fn fitting_slots(
+    head: &Yolov5,
+    grids: &Grids,
+    level: usize,
+    truth: Rect,
+) -> impl Iterator<Item = usize> {
     let is_near = |a: f32, b: f32| a < head.anchor_ratio * b && b < head.anchor_ratio * a;
-    is_near(truth.w, width) && is_near(truth.h, height)
+    (0..head.boxes_per_cell()).filter(move |&slot| {
+        let [width, height] = head.anchor(grids, level, slot);
+        is_near(truth.w, width) && is_near(truth.h, height)
+    })
 }
 
 fn groups<'a>(batch: &LossInputs<'a>, image: usize, level: usize) -> &'a [Word] {

@@ -1,31 +1,19 @@
 //! Parses the keys of `[detect_anchors]` that belong to its objective.
 
-use super::{OBJECTNESS, Yolov5};
+use super::{MAX_SLOTS, Yolov5};
 use crate::error::Result;
 use crate::format::cfg::Section;
-use crate::objective::anchors::Anchors;
 use crate::objective::{HeadSection, Objective, loss};
 use std::sync::Arc;
-
-const MAX_ANCHORS_PER_LEVEL: usize = 64;
 
 /// Parses the head of a section that reads `levels` feature maps.
 pub fn parse(context: &mut HeadSection<'_>, levels: usize) -> Result<Arc<dyn Objective>> {
     let (section, classes) = (context.section, context.classes);
     let sizes = anchor_sizes(section, levels)?;
-    let of_level = |sizes: &[[f32; 2]]| Anchors {
-        classes,
-        sizes: sizes.to_vec(),
-        in_cells: false,
-        mask: (0..sizes.len()).collect(),
-        objectness_entry: OBJECTNESS,
-        class_map: None,
-        focal_loss: false,
-    };
     let mut training = context.training();
     let balance = training.ok_or_record(balance(section, levels)).flatten();
     Ok(Arc::new(Yolov5 {
-        levels: sizes.chunks(sizes.len() / levels).map(of_level).collect(),
+        levels: Yolov5::split_anchors(&sizes, levels, classes),
         anchor_ratio: training.float_within("anchor_ratio", 4.0, 1.01..=1000.0),
         gains: [("box_gain", 0.05), ("class_gain", 0.5), ("objectness_gain", 1.0)]
             .map(|(key, default)| training.float_within(key, default, loss::GAINS)),
@@ -39,10 +27,10 @@ pub fn parse(context: &mut HeadSection<'_>, levels: usize) -> Result<Arc<dyn Obj
 fn anchor_sizes(section: &Section, levels: usize) -> Result<Vec<[f32; 2]>> {
     let sides: Vec<f32> = section.list("anchors")?.unwrap_or_default();
     let (count, per_level) = (sides.len(), sides.len() / (2 * levels));
-    if count != 2 * levels * per_level || !(1..=MAX_ANCHORS_PER_LEVEL).contains(&per_level) {
+    if count != 2 * levels * per_level || !(1..=MAX_SLOTS).contains(&per_level) {
         let cause = format!("anchors has {count} numbers for {levels} layers");
         return Err(section.error("anchors", cause).remedy(format!(
-            "list the same number of width,height pairs for each, from 1 to {MAX_ANCHORS_PER_LEVEL}"
+            "list the same number of width,height pairs for each, from 1 to {MAX_SLOTS}"
         )));
     }
     if sides.iter().any(|&side| side <= 0.0) {

@@ -1,6 +1,6 @@
 //! The loss of one cell, and its negative gradient.
 
-use super::{OBJECTNESS, Yolov5, assign, box_from};
+use super::{MAX_SLOTS, OBJECTNESS, Yolov5, assign, box_from};
 use crate::geometry::Rect;
 use crate::objective::Objective;
 use crate::objective::ciou::{Corners, edges_around};
@@ -16,43 +16,40 @@ pub fn of_cell(
 ) -> LossSums {
     let (cells, entries) = (batch.grids.levels[level], head.levels[level].entries());
     let (image, cell) = (pixel / cells.area(), pixel % cells.area());
-    // Each part is a mean over the level, times the number of images.
-    let [box_gain, class_gain, objectness_gain] = head.scaled_gains(batch.grids);
-    let per_match = batch.images as f32 / assign::count(batch, level).max(1) as f32;
-    let (box_gain, class_gain) =
-        (box_gain * per_match, class_gain * per_match / head.classes() as f32);
-    let objectness_gain =
-        objectness_gain * head.balance[level] / (cells.area() * head.boxes_per_cell()) as f32;
+    let [box_gain, class_gain, objectness_gain] =
+        head.level_gains(batch.grids, level, batch.images);
+    let matches = assign::count(batch, level).max(1) as f32;
+    let (box_gain, class_gain) = (box_gain / matches, class_gain / matches);
 
+    let (input, slots) = (batch.levels[level].pixel(pixel), head.boxes_per_cell());
+    let logits_of = |slot: usize| slot * entries + OBJECTNESS + 1..(slot + 1) * entries;
+    let (mut counts, mut targets) = ([0_u32; MAX_SLOTS], [0.0_f32; MAX_SLOTS]);
     let mut sums = LossSums::default();
     let [box_loss, class_loss, objectness_loss, ..] = &mut sums.0;
-    let inputs = batch.levels[level].pixel(pixel).chunks_exact(entries);
     gradient.fill(0.0);
-    for (slot, (input, gradient)) in inputs.zip(gradient.chunks_exact_mut(entries)).enumerate() {
-        let (anchor, logits) = (head.anchor(batch.grids, level, slot), &input[OBJECTNESS + 1..]);
-        let (gradient, of_logits) = gradient.split_at_mut(OBJECTNESS + 1);
-        let fitting = || {
-            let truths = assign::truths_at(batch, image, level, cell);
-            truths.filter(|truth| assign::fits(head, anchor, truth.rect))
-        };
-        let (count, mut target) = (fitting().count() as f32, 0.0_f32);
-        if count > 0.0 {
-            let gain = class_gain * count;
-            *class_loss += gain * batch.math.background_loss(logits, -gain, of_logits);
-            for truth in fitting() {
-                let Rect { x, y, w, h } = truth.rect;
-                let (x, y) = (x - (cell % cells.width) as f32, y - (cell / cells.width) as f32);
-                let (ciou, slopes) = overlap(input, anchor, [x, y, w, h]);
-                gradient.iter_mut().zip(slopes).for_each(|(sum, slope)| *sum += box_gain * slope);
-                *box_loss += box_gain * (1.0 - ciou);
-                target = target.max(ciou);
-                of_logits[truth.class as usize] += class_gain;
-                *class_loss -= class_gain * logits[truth.class as usize];
-            }
-        }
-        let logit = input[OBJECTNESS];
-        gradient[OBJECTNESS] = objectness_gain * (target - logistic(logit));
-        *objectness_loss += objectness_gain * (softplus(logit) - target * logit);
+
+    assign::for_each_match(head, batch, level, image, cell, |slot, _| counts[slot] += 1);
+    for slot in (0..slots).filter(|&slot| counts[slot] > 0) {
+        let (gain, logits) = (class_gain * counts[slot] as f32, &input[logits_of(slot)]);
+        *class_loss +=
+            gain * batch.math.background_loss(logits, -gain, &mut gradient[logits_of(slot)]);
+    }
+    assign::for_each_match(head, batch, level, image, cell, |slot, truth| {
+        let (Rect { x, y, w, h }, anchor) = (truth.rect, head.anchor(batch.grids, level, slot));
+        let (x, y) = (x - (cell % cells.width) as f32, y - (cell / cells.width) as f32);
+        let (ciou, slopes) = overlap(&input[slot * entries..], anchor, [x, y, w, h]);
+        let of_box = gradient[slot * entries..].iter_mut();
+        of_box.zip(slopes).for_each(|(sum, slope)| *sum += box_gain * slope);
+        *box_loss += box_gain * (1.0 - ciou);
+        targets[slot] = targets[slot].max(ciou);
+        let class = logits_of(slot).start + truth.class as usize;
+        gradient[class] += class_gain;
+        *class_loss -= class_gain * input[class];
+    });
+    for (slot, &target) in targets[..slots].iter().enumerate() {
+        let channel = slot * entries + OBJECTNESS;
+        gradient[channel] = objectness_gain * (target - logistic(input[channel]));
+        *objectness_loss += objectness_gain * (softplus(input[channel]) - target * input[channel]);
     }
     sums
 }

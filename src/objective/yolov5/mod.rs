@@ -2,18 +2,23 @@
 //! logits of x, y, w, h, objectness and the classes. The outputs are those raw channels.
 
 mod assign;
+mod cases;
 mod decode;
+mod gpu;
 mod keys;
 mod loss;
 
+pub(super) use cases::add as add_cases;
 pub use keys::parse;
 
 use super::anchors::{Anchors, Grid};
 use super::{Boxes, Decoding, LossPart, Objective};
 use crate::onnx::{Builder, Value};
-use crate::ops::{Grids, HeadKernels, LossInputs, LossSums};
+use crate::ops::{GpuKernels, Grids, HeadKernels, LossInputs, LossSums};
 
 const OBJECTNESS: usize = 4;
+/// The most anchors of a level.
+const MAX_SLOTS: usize = 32;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Yolov5 {
@@ -28,6 +33,20 @@ pub struct Yolov5 {
 }
 
 impl Yolov5 {
+    /// Divides anchors, in pixels, equally among the levels.
+    pub fn split_anchors(sizes: &[[f32; 2]], levels: usize, classes: usize) -> Vec<Anchors> {
+        let of_level = |sizes: &[[f32; 2]]| Anchors {
+            classes,
+            sizes: sizes.to_vec(),
+            in_cells: false,
+            mask: (0..sizes.len()).collect(),
+            objectness_entry: OBJECTNESS,
+            class_map: None,
+            focal_loss: false,
+        };
+        sizes.chunks(sizes.len() / levels).map(of_level).collect()
+    }
+
     fn grid(&self, grids: &Grids, level: usize) -> Grid<'_> {
         Grid { anchors: &self.levels[level], cells: grids.levels[level], input: grids.input }
     }
@@ -39,12 +58,17 @@ impl Yolov5 {
         [width / across, height / down]
     }
 
-    /// The gains for this many classes and this input size. One class needs no class loss.
-    fn scaled_gains(&self, grids: &Grids) -> [f32; 3] {
-        let ([for_box, for_class, for_objectness], classes) = (self.gains, self.classes());
+    /// A level's gains: of the box and of one class's logit, each before it is divided by the number
+    /// of matches, and of one slot's objectness. Each part is a mean over the level, times `images`.
+    fn level_gains(&self, grids: &Grids, level: usize, images: usize) -> [f32; 3] {
+        let [for_box, for_class, for_objectness] = self.gains;
         let size = grids.input.width.max(grids.input.height) as f32 / 640.0;
-        let class_share = if classes > 1 { classes as f32 / 80.0 } else { 0.0 };
-        [for_box, for_class * class_share, for_objectness * size * size]
+        let slots = self.grid(grids, level).slots() as f32;
+        [
+            for_box * images as f32,
+            if self.classes() > 1 { for_class / 80.0 * images as f32 } else { 0.0 },
+            for_objectness * size * size * self.balance[level] / slots,
+        ]
     }
 }
 
@@ -72,6 +96,10 @@ impl HeadKernels for Yolov5 {
 
     fn loss(&self, batch: &LossInputs<'_>, level: usize, pixel: usize, to: &mut [f32]) -> LossSums {
         loss::of_cell(self, batch, level, pixel, to)
+    }
+
+    fn gpu(&self) -> Option<&dyn GpuKernels> {
+        Some(self)
     }
 }
 

@@ -1,5 +1,9 @@
 //! Today's detectors against the reference vectors of `modern/golden`, and what those tests share.
 
+pub mod loss;
+mod loss_definition;
+pub mod loss_properties;
+pub mod loss_yolov5;
 pub mod recipe;
 
 use crate::geometry::{Rect, Truth};

@@ -40,6 +40,12 @@ inline float __uint_as_float(uint32_t bits) { return __builtin_bit_cast(float, b
 inline uint32_t __float_as_uint(float value) { return __builtin_bit_cast(uint32_t, value); }
 inline float rsqrtf(float x) { return 1.0f / sqrtf(x); }
 
+// Threads run in turn, so nothing comes between a read and a write.
+inline void atomicAdd(uint32_t* word, uint32_t term) { *word += term; }
+inline void atomicOr(uint32_t* word, uint32_t bits) { *word |= bits; }
+inline void atomicMin(uint32_t* word, uint32_t value) { *word = value < *word ? value : *word; }
+inline void atomicMax(uint32_t* word, uint32_t value) { *word = value > *word ? value : *word; }
+
 // The C library has its own `__expf`.
 #define __expf(x) expf(x)
 

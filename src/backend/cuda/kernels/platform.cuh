@@ -49,6 +49,12 @@ DEVICE uint32_t pair_to_f16(float low, float high) {
 DEVICE float fast_exp(float x) { return __expf(x); }
 DEVICE float fast_reciprocal(float x) { return __fdividef(1.0f, x); }
 
+// Integers only, so that the result does not depend on the order of the threads.
+DEVICE void atomic_add(uint32_t* word, uint32_t term) { atomicAdd(word, term); }
+DEVICE void atomic_or(uint32_t* word, uint32_t bits) { atomicOr(word, bits); }
+DEVICE void atomic_min(uint32_t* word, uint32_t value) { atomicMin(word, value); }
+DEVICE void atomic_max(uint32_t* word, uint32_t value) { atomicMax(word, value); }
+
 DEVICE bool is_finite(float value) { return (bits_of(value) & 0x7f800000u) != 0x7f800000u; }
 
 // Returns NaN for NaN, unlike a clamp made of fminf and fmaxf.
