@@ -1,9 +1,10 @@
 //! What the shipped networks of blocks are lowered to: few copies, and little kept for backward.
 
+use crate::backend::{Needs, Plan};
 use crate::cfg::shipped::{self, Family};
 use crate::format::cfg::Cfg;
 use crate::model::{InputFormat, Lowered, Model, Task, Variant};
-use crate::ops::{Access, BufferId, Constraints, Filter, Op, Pass, Program};
+use crate::ops::{Constraints, Filter, Op, Pass, Program};
 use std::collections::BTreeSet;
 
 const INFER: Task = Task::Infer { keep_outputs: false };
@@ -50,27 +51,18 @@ fn only_layers_with_attention_copy_a_tensor() {
     }
 }
 
-fn buffers(program: &Program, pass: Pass, access: Access) -> BTreeSet<BufferId> {
-    let steps = program.steps.iter().filter(|step| step.pass == pass);
-    let views = steps.flat_map(|step| step.op.views()).filter(|&(_, used)| used == access);
-    views.map(|(view, _)| view.buffer).collect()
-}
-
 #[test]
-fn recomputation_keeps_about_one_tensor_for_each_convolution() {
+fn recomputation_needs_about_one_tensor_for_each_convolution() {
     for (name, model) in networks() {
         let [plain, recomputed] = [false, true].map(|recompute| {
             let program = lower(&model, Task::Train { iteration: 1, recompute }).program;
-            let written = buffers(&program, Pass::Forward, Access::Write);
-            let read = buffers(&program, Pass::Backward, Access::Read);
-            let kept: usize = written.intersection(&read).map(|id| program.buffers[id.0]).sum();
             let convolved = program.ops().map(|op| match op {
                 Op::Conv(conv) => conv.output.shape().elements() * size_of::<f32>(),
                 _ => 0,
             });
-            kept as f32 / convolved.sum::<usize>() as f32
+            Plan::new(&program, Needs::default()).bytes as f32 / convolved.sum::<usize>() as f32
         });
-        assert!(plain > 1.8 && recomputed < 1.12, "{name}: {plain} and {recomputed}");
+        assert!(plain > 2.0 && recomputed < 1.3, "{name}: {plain} and {recomputed}");
     }
 }
 

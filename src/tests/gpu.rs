@@ -51,6 +51,12 @@ fn golden_cases() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn golden_cases_of_the_newer_models() {
+    super::modern::models::check_all(&open);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn golden_cases_of_the_recipes() {
     super::modern::recipe::check_all(&open);
 }

@@ -4,6 +4,7 @@ pub mod loss;
 mod loss_definition;
 pub mod loss_properties;
 pub mod loss_yolov5;
+pub mod models;
 pub mod recipe;
 
 use crate::geometry::{Rect, Truth};
