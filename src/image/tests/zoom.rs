@@ -75,7 +75,7 @@ fn one_pass_gives_what_two_would_from_the_rows_that_it_asks_for() {
 
 #[test]
 fn a_photo_that_is_shrunk_twice_is_averaged_over_sixteen_pixels() {
-    // One bilinear step to a quarter of the size would read only the white lines.
+    // One bilinear step to a quarter of the size would read only the bright squares.
     let lines =
         painted(Size::new(32, 32), |x, y| [[0, 200, 200, 0][x % 4].min([0, 200, 200, 0][y % 4])]);
     let size = Size::new(8, 8);

@@ -240,3 +240,43 @@ fn the_wildest_settings_still_give_boxes_inside_the_sample() {
         }
     }
 }
+
+/// The expected figures are those of 10,220 samples from Ultralytics 8.4.190's loader. The
+/// tolerances are four standard errors of the difference.
+#[test]
+#[ignore = "needs the reference data"]
+fn reference_data_boxes_and_padding_on_bccd_are_distributed_as_the_originals() {
+    const SAMPLES: usize = 10_220;
+    let list = crate::shared::path("data/bccd/train.txt");
+    let options = ScanOptions { classes: 3, labels: Labels::Clipped, threads: 1 };
+    let dataset = Dataset::scan(&ImageList::new(&list, &list), &options, &mut |_, _| ()).unwrap().0;
+    let (size, mut rng) = (Size::new(256, 256), Rng::new(1, Purpose::TestData, &[]));
+    // Boxes in a sample, their width and height, the share under 8 pixels, and the share of padding.
+    for (mosaic, expected, tolerances) in [
+        (true, [23.81, 33.77, 33.06, 0.0477, 0.1063], [0.69, 0.57, 0.56, 0.003, 0.008]),
+        (false, [13.10, 40.04, 40.00, 0.0110, 0.3323], [0.25, 0.61, 0.68, 0.002, 0.015]),
+    ] {
+        let (settings, mut boxes, mut covered) = (settings(size, USUAL, mosaic), Vec::new(), 0);
+        for _ in 0..SAMPLES {
+            let view = View::random(&mut rng, &settings, &USUAL, size, mosaic);
+            for quarter in 0..view.images() {
+                let image = rng.below(dataset.len());
+                let placement = view.place(quarter, settings.fitted(dataset.size(image), size));
+                let truths = dataset.truths(image).iter();
+                boxes.extend(truths.filter_map(|truth| placement.place_box(truth.rect)));
+                covered += placement.area().size().area();
+            }
+        }
+        let mean = |of: fn(&Rect) -> f32| {
+            boxes.iter().map(|rect| f64::from(of(rect))).sum::<f64>() / boxes.len() as f64
+        };
+        let ours = [
+            boxes.len() as f64 / SAMPLES as f64,
+            mean(|rect| 256.0 * rect.w),
+            mean(|rect| 256.0 * rect.h),
+            mean(|rect| (256.0 * rect.w.min(rect.h) < 8.0).into()),
+            1.0 - covered as f64 / (SAMPLES * size.area()) as f64,
+        ];
+        assert!((0..5).all(|at| (ours[at] - expected[at]).abs() < tolerances[at]), "{ours:?}");
+    }
+}

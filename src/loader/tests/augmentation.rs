@@ -142,7 +142,7 @@ fn flips_and_turns_give_exactly_their_orientations() {
 }
 
 #[test]
-fn a_letterbox_is_padded_with_the_mean_colour() {
+fn a_letterbox_is_padded_with_the_mean_colour_or_the_stated_grey() {
     let picture =
         painted(Size::new(48, 20), |x, _| if x < 12 { [200, 0, 40] } else { [0, 100, 40] });
     let (pixels, truths) =
@@ -151,6 +151,8 @@ fn a_letterbox_is_padded_with_the_mean_colour() {
     let border = [50, 75, 40].repeat(48 * 10);
     assert!(pixels == [&border, picture.data(), &border].concat());
     assert_eq!(truths[0].rect, Rect::new(0.25, 0.375, 0.375, 0.125));
+    let filled = SampleSettings { letter_box: true, fill: Some(114), ..plain(SIZE) };
+    assert_eq!(samples_of(&picture, &[], filled, 1)[0].0[..border.len()], vec![114; border.len()]);
 }
 
 #[test]

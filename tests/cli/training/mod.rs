@@ -1,5 +1,6 @@
 //! `detector train` and `detector plan`.
 
+mod augmentation;
 mod backup_folder;
 mod earlier_runs;
 pub mod epochs;
