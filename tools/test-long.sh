@@ -14,6 +14,7 @@ DARKNET_BUILT=$built "$python" -m pytest -v -rs tests/peers/long_*.py
 
 step "The budget against the measured peak, and the soak"
 "$python" tools/soak/budget.py "$built/darknet"
+"$python" tools/soak/crowd.py "$built/darknet"
 "$python" tools/soak/soak.py "$built/darknet" --plot build/soak.png
 
 step "The CUDA kernels for every architecture"

@@ -55,7 +55,7 @@ def small_network() -> str:
     return SMALL_NETWORK.format(convolutions="".join(map(CONVOLUTION.format, (8, 16, 32))))
 
 
-def edited(cfg: str, **net: int) -> str:
+def edited(cfg: str, **net: int | str) -> str:
     """The cfg with these values. A key that it lacks goes into its last section, the head."""
     for key, value in net.items():
         cfg, found = re.subn(rf"(?m)^{key}\s*=.*$", f"{key}={value}", cfg)
@@ -63,7 +63,9 @@ def edited(cfg: str, **net: int) -> str:
     return cfg
 
 
-def write_images(folder: Path, count: int, size: tuple[int, int], boxes: int) -> list[str]:
+def write_images(
+    folder: Path, count: int, size: tuple[int, int], boxes: int, prefix: str = ""
+) -> list[str]:
     """Writes JPEGs of coloured boxes with their labels, and returns their names."""
     rng = random.Random(1)
     width, height = size
@@ -77,9 +79,9 @@ def write_images(folder: Path, count: int, size: tuple[int, int], boxes: int) ->
             corners = (x * width, y * height, (x + w) * width, (y + h) * height)
             draw.rectangle(corners, fill=COLOURS[kind])
             labels.append(f"{kind} {x + w / 2:.6f} {y + h / 2:.6f} {w:.6f} {h:.6f}\n")
-        image.save(folder / f"{number}.jpg", quality=85)
-        (folder / f"{number}.txt").write_text("".join(labels))
-    return [f"{number}.jpg" for number in range(count)]
+        image.save(folder / f"{prefix}{number}.jpg", quality=85)
+        (folder / f"{prefix}{number}.txt").write_text("".join(labels))
+    return [f"{prefix}{number}.jpg" for number in range(count)]
 
 
 def write_project(folder: Path, cfg: str, train: list[str], valid: list[str]) -> None:

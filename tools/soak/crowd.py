@@ -1,0 +1,165 @@
+"""Trains yolov5su with rectangular batches on 10 and on 800 boxes an image, and compares the costs.
+
+Each run has a few epochs of two mini-batches, a wide and a tall one, and validates after each epoch.
+Exits with 1 if a check fails.
+"""
+
+import argparse
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+from budget import CFGS, MIB, Project, Results
+from project import edited, write_images, write_project
+
+SPARSE, CROWDED = 10, 800
+MAX_EXTRA_MEMORY, MAX_EXTRA_TIME = 0.01, 0.10
+MAX_PLAN_EXCESS = 0.03
+MAX_GROWTH = MIB
+ITERATION = re.compile(r" \d+: \S+, \S+ avg loss")
+
+
+class Run(NamedTuple):
+    planned: int
+    first_peak: int
+    """The peak until the end of iteration 1."""
+    peak: int
+    seconds_per_image: float
+    validation_seconds: float
+    validations: int
+    cpu_seconds: float
+
+
+def write_set(folder: Path, boxes: int, size: int, count: int) -> tuple[list[str], list[str]]:
+    """Returns the training and validation lists, each of `count` wide and `count` tall images."""
+    (folder / "images").mkdir(parents=True)
+    shapes = {"wide": (size * 4 // 3, size), "tall": (size * 3 // 4, size * 4 // 3)}
+    wide, tall = (
+        write_images(folder, 2 * count, shape, boxes, prefix=f"images/{name}")
+        for name, shape in shapes.items()
+    )
+    return wide[:count] + tall[:count], wide[count:] + tall[count:]
+
+
+def peak_so_far(pid: int) -> int:
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(re.findall(r"VmHWM:\s+(\d+)", status)[0]) * 1024
+
+
+def train(project: Project, mini_batch: int) -> Run:
+    planned, first_peak, line = project.plan(), 0, ""
+    with subprocess.Popen(
+        project.command("train", ""),
+        cwd=project.folder,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+    ) as run:
+        for line in run.stdout or ():
+            if not first_peak and ITERATION.match(line):
+                first_peak = peak_so_far(run.pid)
+        _, status, usage = os.wait4(run.pid, 0)
+    if status != 0:
+        sys.exit(f"training failed: {line}")
+
+    metrics = (project.folder / "backup/net_metrics.jsonl").read_text()
+    shutil.rmtree(project.folder / "backup")
+    for chart in project.folder.glob("chart*.png"):
+        chart.unlink()
+    events = [json.loads(line) for line in metrics.splitlines()]
+    # Whatever else runs on the machine only adds time, so the fastest of each kind counts.
+    by_shape: dict[tuple[int, int], list[float]] = {}
+    validations = []
+    for earlier, event in pairwise(events):
+        if event["event"] == "iteration":
+            seconds = event["seconds"] + event["load_seconds"]
+            by_shape.setdefault((event["width"], event["height"]), []).append(seconds)
+        elif event["event"] == "evaluation":
+            validations.append(event["time"] - earlier["time"])
+    per_image = sum(map(min, by_shape.values())) / (len(by_shape) * mini_batch)
+    peak, cpu_seconds = usage.ru_maxrss * 1024, usage.ru_utime + usage.ru_stime
+    return Run(
+        planned, first_peak, peak, per_image, min(validations), len(validations), cpu_seconds
+    )
+
+
+def check_run(name: str, run: Run) -> Results:
+    excess, growth = run.planned / run.peak - 1, run.peak - run.first_peak
+    memory = f"{run.peak / MIB:.1f} MiB, {run.planned / MIB:.1f} planned ({excess:+.2%})"
+    time = f"{run.seconds_per_image:.3f} s an image, {run.validation_seconds:.2f} s a validation"
+    yield (
+        f"{name}: {memory}; {time}, {run.cpu_seconds:.1f} CPU s in all",
+        0 <= excess <= MAX_PLAN_EXCESS,
+    )
+    yield (
+        f"{name}: {growth / MIB:+.2f} MiB after iteration 1, through {run.validations} validations",
+        growth < MAX_GROWTH,
+    )
+
+
+def checks(options: argparse.Namespace, folder: Path) -> Results:
+    size, mini_batch = options.size, options.mini_batch
+    lists = {
+        boxes: write_set(folder / str(boxes), boxes, size, mini_batch)
+        for boxes in (SPARSE, CROWDED)
+    }
+    for mosaic in (0, 1):
+        cfg = edited(
+            (CFGS / "yolov5u.cfg").read_text(),
+            model_size="s",
+            classes=2,
+            width=size,
+            height=size,
+            batch=mini_batch,
+            subdivisions=1,
+            epochs=options.epochs,
+            rect=1,
+            mosaic=mosaic,
+            close_mosaic=0,
+        )
+        runs = []
+        for boxes, (training, validation) in lists.items():
+            project = Project(options.darknet.resolve(), folder / str(boxes))
+            write_project(project.folder, cfg, training, validation)
+            runs.append(train(project, mini_batch))
+            yield from check_run(f"mosaic={mosaic}, {boxes} boxes", runs[-1])
+        sparse, crowded = runs
+        memory = crowded.peak / sparse.peak - 1
+        time = crowded.seconds_per_image / sparse.seconds_per_image - 1
+        name = f"mosaic={mosaic}, {CROWDED} boxes for {SPARSE}"
+        yield f"{name}: {memory:+.2%} memory", memory <= MAX_EXTRA_MEMORY
+        yield f"{name}: {time:+.1%} time", time <= MAX_EXTRA_TIME
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("darknet", type=Path)
+    parser.add_argument("--size", type=int, default=960)
+    parser.add_argument("--mini-batch", type=int, default=4)
+    parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument(
+        "--keep",
+        type=Path,
+        metavar="FOLDER",
+        help=f"leave the sets in FOLDER/{SPARSE} and FOLDER/{CROWDED}, for other trainers",
+    )
+    options = parser.parse_args()
+    if options.keep and options.keep.exists():
+        parser.error(f"{options.keep} exists already")
+    failures = 0
+    with tempfile.TemporaryDirectory() as scratch:
+        for text, passed in checks(options, options.keep or Path(scratch)):
+            print("ok    " if passed else "FAILED", text, flush=True)
+            failures += not passed
+    sys.exit(failures > 0)
+
+
+if __name__ == "__main__":
+    main()
