@@ -8,6 +8,7 @@ const IMAGE: &str = "images/0.png -thresh 0.3 -ext_output -dont_show";
 
 fn with_checkpoint(checkpoint: &Py) -> Project {
     let project = clean_project();
+    project.write("obj.names", "cat\ndog\n");
     project.write("best.pt", checkpoint.saved());
     project
 }

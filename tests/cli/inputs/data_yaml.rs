@@ -5,7 +5,7 @@ use crate::project::Project;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-const NAMES: &str = "names: [cat, dog]\n";
+const NAMES: &str = "names: [café, 猫]\n";
 
 /// The clean project, with its images again in `export/FOLDER/images`.
 fn exported(folder_of: impl Fn(usize) -> &'static str) -> Project {
@@ -63,7 +63,7 @@ fn the_other_commands_take_its_names_and_its_validation_images() {
         let run = project.succeed(&format!("detector map {data} net.cfg {FINAL}"));
         run.stdout.lines().filter(|line| line.contains("TP")).collect::<Vec<_>>().join("\n")
     };
-    assert_has(&scores("export/data.yaml"), &["name = dog"]);
+    assert_has(&scores("export/data.yaml"), &["name = 猫"]);
     assert_eq!(scores("export/data.yaml"), scores("obj.data"));
     project
         .refuses("detector train export/data.yaml net.cfg", &["`train:` names `../train/images`"]);
