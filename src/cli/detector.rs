@@ -42,7 +42,10 @@ pub const DETECT: Command = Command {
     flags: TEST_FLAGS,
     prints_banner: true,
     run: |arguments| {
-        let checkpoint = arguments.optional("WEIGHTS").filter(|weights| is_checkpoint(weights));
+        let checkpoint = ["WEIGHTS", "CFG"]
+            .map(|name| arguments.required(name))
+            .into_iter()
+            .find(|file| is_checkpoint(file));
         let coco = Some(Path::new("cfg/coco.data")).filter(|data| data.exists());
         run_test(arguments, checkpoint.or(coco), 0.24)
     },

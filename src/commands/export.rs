@@ -27,7 +27,7 @@ pub fn run(
     }
     OverwriteGuard::new([cfg, weights], overwrite).check(out, |start| start.contains(PRODUCER))?;
     let model = inference::read_model(cfg, Table::Inference)?;
-    let names = match names.or(is_checkpoint(weights).then_some(weights)) {
+    let names = match names.or([weights, cfg].into_iter().find(|file| is_checkpoint(file))) {
         Some(path) => inference::class_names_from(path, &model)?,
         None => (0..model.detector()?.classes).map(|class| class.to_string()).collect(),
     };

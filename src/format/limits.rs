@@ -31,7 +31,7 @@ pub const DETECTIONS: usize = 30_000;
 /// Bytes in the pickle of a `.pt`, which describes its tensors but does not hold them.
 pub const PICKLE_BYTES: u64 = 64 << 20;
 /// Opcodes in that pickle, which bounds its values, its stack and its memo.
-pub const PICKLE_OPCODES: usize = 2_000_000;
+pub const PICKLE_OPCODES: usize = 1_000_000;
 /// Modules and tensors in the model of a `.pt`. One that is shared counts each time.
 pub const MODULE_MEMBERS: usize = 50_000;
 /// Attributes of those modules, counted likewise.

@@ -60,7 +60,7 @@ fn of_convolutions(checkpoint: &Model, own: &Node, other: &Node) -> Option<Strin
     let difference = Conv::of_node(own).difference(&Conv::of_node(other))?;
     let filters = checkpoint.parameters.tensors.iter().find(|t| t.param == own.filter.weights)?;
     let name = filters.name.trim_end_matches(".weight").trim_end_matches(".conv");
-    Some(format!("a network in which {name} has {difference}"))
+    Some(format!("a network whose layer {name} has {difference}"))
 }
 
 /// Whether two nodes do the same to the same inputs, apart from the settings of convolutions.

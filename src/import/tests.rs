@@ -230,7 +230,7 @@ fn a_cfg_that_computes_something_else_is_told_apart() {
     check(&checkpoint, "channels=3", "channels=1", &["channels=3"]);
     check(&checkpoint, "layers=-1,2", "layers=2,-1", &["a network with another layer 7"]);
     check(&checkpoint, "repeats=2", "repeats=2\nresidual=0", &["a network with another layer 2"]);
-    let swish = ["a network in which 4.cv1 has activation=linear, not swish"];
+    let swish = ["a network whose layer 4.cv1 has activation=linear, not swish"];
     check(&checkpoint, "first_activation=linear", "", &swish);
     let checkpoint = open(&detector_with_anchors(&NAMES));
     check(&checkpoint, "anchors=10,", "anchors=11,", &["other anchors"]);

@@ -1,7 +1,7 @@
 //! Checks that a built model computes what the checkpoint's modules do, and pairs their tensors.
 
 use super::conv::Conv;
-use super::modules::{attribute, flag, unsupported};
+use super::modules::{self, attribute, flag, unsupported};
 use super::network::Network;
 use crate::error::{Error, Result};
 use crate::format::pickle::Value;
@@ -112,7 +112,7 @@ impl<'m> Verifier<'m> {
     }
 
     fn pair(&mut self, param: Param, module: &Module<'_>, key: &str) -> Result<()> {
-        let ((index, tensor), found) = (self.tensor(param), super::modules::tensor(module, key)?);
+        let ((index, tensor), found) = (self.tensor(param), modules::tensor(module, key)?);
         let shape = match found.shape[..] {
             [length] => Some([length, 1, 1]),
             [filters, channels, down, across] => Some([filters, channels, down * across]),
@@ -133,7 +133,7 @@ impl<'m> Verifier<'m> {
 
     fn check_all_used(&mut self, root: &Module<'_>, network: &Network<'_>) -> Result<()> {
         // These went into the keys of the head's section.
-        for head in network.layers.last().map(|layer| &layer.module.name).into_iter() {
+        if let Some(head) = network.layers.last().map(|layer| &layer.module.name) {
             let keys = ["dfl.conv.weight", "anchors", "anchor_grid"];
             self.used.extend(keys.map(|key| format!("{head}.{key}")));
         }

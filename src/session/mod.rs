@@ -11,6 +11,7 @@ mod tests;
 mod timing;
 mod training;
 mod weights;
+mod weights_candidate;
 mod weights_layout;
 mod weights_source;
 

@@ -53,7 +53,7 @@ fn the_imported_files_detect_as_the_checkpoint_does() {
     let expected = boxes("detector test best.names best.cfg best.weights");
     assert_has(&expected, &["café: "]);
     assert_eq!(boxes("detector test best.names best.cfg best.pt"), expected);
-    assert_eq!(boxes("detector test best.names best.pt best.weights"), expected);
+    assert_eq!(boxes("detect best.pt best.weights"), expected);
     assert_eq!(boxes("detect best.pt"), expected);
     project.succeed("average best.pt mean.weights best.pt best.weights");
     project.succeed("partial best.cfg best.pt all.weights 10");
