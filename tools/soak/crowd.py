@@ -28,12 +28,11 @@ ITERATION = re.compile(r" \d+: \S+, \S+ avg loss")
 
 class Run(NamedTuple):
     planned: int
-    first_peak: int
-    """The peak until the end of iteration 1."""
     peak: int
+    growth: int
+    """From the end of the first iteration to that of the last."""
     seconds_per_image: float
     validation_seconds: float
-    validations: int
     cpu_seconds: float
 
 
@@ -48,13 +47,15 @@ def write_set(folder: Path, boxes: int, size: int, count: int) -> tuple[list[str
     return wide[:count] + tall[:count], wide[count:] + tall[count:]
 
 
-def peak_so_far(pid: int) -> int:
+def allocated_peak(pid: int) -> int:
+    """The peak so far, less the pages of code, which come and go with the page cache."""
     status = Path(f"/proc/{pid}/status").read_text()
-    return int(re.findall(r"VmHWM:\s+(\d+)", status)[0]) * 1024
+    peak, code = map(int, re.findall(r"(?:VmHWM|RssFile):\s+(\d+)", status))
+    return (peak - code) * 1024
 
 
 def train(project: Project, mini_batch: int) -> Run:
-    planned, first_peak, line = project.plan(), 0, ""
+    planned, peaks, line = project.plan(), [], ""
     with subprocess.Popen(
         project.command("train", ""),
         cwd=project.folder,
@@ -63,8 +64,8 @@ def train(project: Project, mini_batch: int) -> Run:
         errors="replace",
     ) as run:
         for line in run.stdout or ():
-            if not first_peak and ITERATION.match(line):
-                first_peak = peak_so_far(run.pid)
+            if ITERATION.match(line):
+                peaks.append(allocated_peak(run.pid))
         _, status, usage = os.wait4(run.pid, 0)
     if status != 0:
         sys.exit(f"training failed: {line}")
@@ -85,23 +86,18 @@ def train(project: Project, mini_batch: int) -> Run:
             validations.append(event["time"] - earlier["time"])
     per_image = sum(map(min, by_shape.values())) / (len(by_shape) * mini_batch)
     peak, cpu_seconds = usage.ru_maxrss * 1024, usage.ru_utime + usage.ru_stime
-    return Run(
-        planned, first_peak, peak, per_image, min(validations), len(validations), cpu_seconds
-    )
+    return Run(planned, peak, peaks[-1] - peaks[0], per_image, min(validations), cpu_seconds)
 
 
 def check_run(name: str, run: Run) -> Results:
-    excess, growth = run.planned / run.peak - 1, run.peak - run.first_peak
+    excess = run.planned / run.peak - 1
     memory = f"{run.peak / MIB:.1f} MiB, {run.planned / MIB:.1f} planned ({excess:+.2%})"
     time = f"{run.seconds_per_image:.3f} s an image, {run.validation_seconds:.2f} s a validation"
     yield (
         f"{name}: {memory}; {time}, {run.cpu_seconds:.1f} CPU s in all",
         0 <= excess <= MAX_PLAN_EXCESS,
     )
-    yield (
-        f"{name}: {growth / MIB:+.2f} MiB after iteration 1, through {run.validations} validations",
-        growth < MAX_GROWTH,
-    )
+    yield f"{name}: {run.growth / MIB:+.2f} MiB through validation", run.growth < MAX_GROWTH
 
 
 def checks(options: argparse.Namespace, folder: Path) -> Results:
@@ -151,6 +147,8 @@ def main() -> None:
         help=f"leave the sets in FOLDER/{SPARSE} and FOLDER/{CROWDED}, for other trainers",
     )
     options = parser.parse_args()
+    if options.epochs < 2:
+        parser.error("growth through validation needs at least 2 epochs")
     if options.keep and options.keep.exists():
         parser.error(f"{options.keep} exists already")
     failures = 0
