@@ -1,6 +1,6 @@
 """Trains yolov5su with rectangular batches on 10 and on 800 boxes an image, and compares the costs.
 
-Each run has a few epochs of two mini-batches, a wide and a tall one, and validates after each epoch.
+Each run has a few epochs of three mini-batches, two wide and one tall, and validates after each.
 Exits with 1 if a check fails.
 """
 
@@ -30,21 +30,18 @@ class Run(NamedTuple):
     planned: int
     peak: int
     growth: int
-    """From the end of the first iteration to that of the last."""
+    """From iteration 2 to the last. The first is printed before all of its reports are made."""
     seconds_per_image: float
     validation_seconds: float
     cpu_seconds: float
 
 
 def write_set(folder: Path, boxes: int, size: int, count: int) -> tuple[list[str], list[str]]:
-    """Returns the training and validation lists, each of `count` wide and `count` tall images."""
+    """Returns the training and validation lists. `count` is the images of a mini-batch."""
     (folder / "images").mkdir(parents=True)
-    shapes = {"wide": (size * 4 // 3, size), "tall": (size * 3 // 4, size * 4 // 3)}
-    wide, tall = (
-        write_images(folder, 2 * count, shape, boxes, prefix=f"images/{name}")
-        for name, shape in shapes.items()
-    )
-    return wide[:count] + tall[:count], wide[count:] + tall[count:]
+    wide = write_images(folder, 3 * count, (size * 4 // 3, size), boxes, "images/wide")
+    tall = write_images(folder, 2 * count, (size * 3 // 4, size * 4 // 3), boxes, "images/tall")
+    return wide[count:] + tall[count:], wide[:count] + tall[:count]
 
 
 def allocated_peak(pid: int) -> int:
@@ -86,7 +83,7 @@ def train(project: Project, mini_batch: int) -> Run:
             validations.append(event["time"] - earlier["time"])
     per_image = sum(map(min, by_shape.values())) / (len(by_shape) * mini_batch)
     peak, cpu_seconds = usage.ru_maxrss * 1024, usage.ru_utime + usage.ru_stime
-    return Run(planned, peak, peaks[-1] - peaks[0], per_image, min(validations), cpu_seconds)
+    return Run(planned, peak, peaks[-1] - peaks[1], per_image, min(validations), cpu_seconds)
 
 
 def check_run(name: str, run: Run) -> Results:
