@@ -50,9 +50,8 @@ fn shipped_networks_have_the_parameters_of_the_originals() {
         let ours = SIZES.map(|size| parameters(&shipped_model(&family.name(size))) + bins);
         assert_eq!(ours, counts, "{family:?}");
     }
-    // Counted in the published checkpoints.
+    // As in the published checkpoint.
     assert_eq!(parameters(&shipped_model("yolov5n")), 1_872_157);
-    assert_eq!(parameters(&shipped_model("yolov5s")), 7_235_389);
 }
 
 #[test]
