@@ -21,9 +21,13 @@ use console::Console;
 use metrics::Metrics;
 use pictures::{Charts, Samples};
 use serde_json::json;
+use std::time::{Duration, Instant};
 
 /// The chart is saved every this many iterations.
 const CHART_SAVE_PERIOD: u64 = 100;
+/// It is also saved after an evaluation, but by epochs no more often than this: a short epoch can
+/// take less time than the chart does.
+const MIN_CHART_INTERVAL: Duration = Duration::from_secs(10);
 
 static BECAME_UNREADABLE: Problem =
     Problem::warning("images became unreadable", "").listed_in(BAD_IMAGES);
@@ -97,6 +101,7 @@ pub struct Reporter<'a> {
     /// Whether the chart in the working folder is that of the run being resumed.
     inherits_chart: bool,
     caption: Caption,
+    chart_saved_at: Option<Instant>,
     samples: Option<Samples>,
     metrics: Metrics,
     /// The `start` record of the metrics. It is written only after setup has succeeded, so that an
@@ -138,6 +143,7 @@ impl<'a> Reporter<'a> {
             charts: Charts::open(options, &job.model, timetable.iterations, &names.base)?,
             inherits_chart: starting_point.is_last_checkpoint(names),
             caption: Caption::default(),
+            chart_saved_at: None,
             samples: options.show_images.then(|| Samples::new(job)),
             metrics: Metrics::new(names.file("metrics.jsonl")),
             start: json!({
@@ -252,7 +258,10 @@ impl<'a> Reporter<'a> {
         let hours_left = hours_left.filter(|_| !is_last).unwrap_or(0.0);
         self.caption = Caption { iteration, hours_left };
         let refreshed = self.charts.refresh(history, self.caption);
-        if !is_last && (iteration.is_multiple_of(CHART_SAVE_PERIOD) || progress.evaluated) {
+        let is_recent = self.chart_saved_at.is_some_and(|time| time.elapsed() < MIN_CHART_INTERVAL);
+        let shows_new_map = progress.evaluated && !(progress.epoch.is_some() && is_recent);
+        if !is_last && (iteration.is_multiple_of(CHART_SAVE_PERIOD) || shows_new_map) {
+            self.chart_saved_at = Some(Instant::now());
             let saved = self.charts.save(history, self.caption);
             self.report_failure(Output::Chart, saved);
         } else if refreshed.is_err() {

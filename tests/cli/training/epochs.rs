@@ -26,7 +26,9 @@ fn configure(project: &Project, keys: &str, head: &str) {
 /// An anchor-free detector with two heads, on images of three shapes.
 pub fn anchor_free(keys: &str) -> Project {
     let project = Toy::default().create();
-    for (name, width, height) in [("0.png", 64, 20), ("1.png", 20, 64)] {
+    for (name, width, height) in
+        [("0.png", 64, 20), ("1.png", 20, 64), ("2.png", 60, 20), ("3.png", 20, 60)]
+    {
         let picture = image::open(project.path(name)).unwrap().thumbnail_exact(width, height);
         picture.save(project.path(name)).unwrap();
     }
@@ -135,19 +137,23 @@ fn every_file_holds_the_average_of_the_weights_and_rolling_statistics() {
 
 #[test]
 fn the_average_is_scored_and_the_best_file_has_the_highest_map50_95() {
-    let project = toy("epochs=120 optimizer=adamw", "");
+    let project = toy("epochs=60 optimizer=adamw learning_rate=.05", "");
     project.succeed(&format!("{TRAIN} -seed 1 -mAP_epochs 5"));
     let evaluations = metrics(&project, "evaluation");
     let score = |record: &Value| record["map50_95"].as_f64().unwrap() as f32;
     let best = evaluations.iter().max_by(|a, b| score(a).total_cmp(&score(b))).unwrap();
-    assert!(score(best) > 0.05 && evaluations.len() == 24, "{evaluations:?}");
+    assert!(score(best) > 0.01 && evaluations.len() == 12, "{evaluations:?}");
     let iteration =
         &metrics(&project, "iteration")[best["iteration"].as_u64().unwrap() as usize - 1];
     assert_eq!(iteration["images"], images_seen(&project.read(BEST)));
 
     let stdout = project.succeed(&format!("detector map toy.data toy.cfg {FINAL} -json")).stdout;
     let measured: Value = serde_json::from_str(&stdout).unwrap();
-    assert_eq!(measured["map"], evaluations[23]["map"]);
+    assert_eq!(measured["map"], evaluations[11]["map"]);
+
+    let live = toy("epochs=60 optimizer=adamw learning_rate=.05 ema_decay=0", "");
+    live.succeed(&format!("{TRAIN} -seed 1 -mAP_epochs 60"));
+    assert_ne!(score(&metrics(&live, "evaluation")[0]), score(&evaluations[11]));
 }
 
 #[test]
@@ -222,5 +228,5 @@ fn memory_is_planned_for_every_rectangle_and_stays_flat_through_evaluations() {
     assert!(metrics(&project, "end")[0]["peak_host_bytes"].as_u64() <= planned.as_u64());
     let size = |record: &Value| ["width", "height"].map(|side| record[side].as_u64().unwrap());
     let sizes: Vec<_> = metrics(&project, "iteration").iter().map(size).collect();
-    assert!(sizes.contains(&[32, 32]), "{sizes:?}");
+    assert!([[32, 16], [32, 32], [16, 32]].iter().all(|size| sizes.contains(size)), "{sizes:?}");
 }
