@@ -21,7 +21,7 @@ HAS_OPENCV := $(shell pkg-config --exists opencv4 && echo yes)
 
 export LD_LIBRARY_PATH := $(dir $(LIBRARY))$(if $(LD_LIBRARY_PATH),:$(LD_LIBRARY_PATH))
 
-C_CLIENTS := predict images files failures threads jobs endurance
+C_CLIENTS := predict modern images files failures threads jobs endurance
 
 # Runs a client in the project's folder, and shows its output only if it fails.
 run = @cd $(PROJECT) && if $(2) $(OUT)/$(1) >$(OUT)/$(1).log 2>&1; then echo "ok $(1)"; \

@@ -33,6 +33,16 @@ def network(side: int, body: str, head: str = "yolo", entries: int = 7) -> str:
     )
 
 
+def modern_network() -> str:
+    down = "[conv_block]\nfilters=16\nsize=3\nstride=2\n"
+    return (
+        "[net]\nbatch=8\nwidth=64\nheight=64\nchannels=3\nletter_box=1\nletter_box_fill=114\n"
+        "letter_box_stride=16\nepochs=16\noptimizer=adamw\nlearning_rate=0.005\npolicy=linear\n"
+        f"bn_momentum=0.1\naugmentation=affine\nmosaic=0\nzoom=0.1\n{down * 3}[c2f]\nfilters=16\n{down}"
+        "[detect]\nfrom=3,4\nclasses=2\nbox_filters=16\n"
+    )
+
+
 def write_image(path: Path, width: int, height: int, shapes: list[Shape]) -> None:
     pixels = RANDOM.integers(112, 144, (height, width, 3), dtype=np.uint8)
     labels = ""
@@ -77,6 +87,7 @@ def main(folder: Path) -> None:
         "tiny.names": "red\ngreen\n",
         "tiny.data": "classes=2\ntrain=train.txt\nvalid=valid.txt\nnames=tiny.names\nbackup=backup\n",
         "tiny.cfg": network(64, body),
+        "modern.cfg": modern_network(),
         "micro.cfg": network(8, plain),
         "region.cfg": network(8, plain, "region"),
         "gaussian.cfg": network(8, plain, "Gaussian_yolo", entries=11),

@@ -408,14 +408,16 @@ LIB_API tree *read_tree(char *filename);
 LIB_API float *network_predict(network net, float *input);
 LIB_API float *network_predict_ptr(network *net, float *input);
 
-/* These stretch or letterbox one image of any size, and set the batch to 1. */
+/* These stretch or letterbox one image of any size to the network's, whatever the cfg's
+ * letter_box_stride, and set the batch to 1. */
 LIB_API float *network_predict_image(network *net, image im);
 LIB_API float *network_predict_image_letterbox(network *net, image im);
 
 /* Returns the boxes, before NMS, of the last prediction's first image. w and h are that image's
  * size, and `letter` says that it was letterboxed. Boxes are in pixels, or in 0..1 if `relative`.
  * `map` (200 class numbers, or NULL) is used only by a [region] head with a tree. `hier` is
- * ignored. Finding no boxes is not a failure: *num is 0 and the result is not NULL. */
+ * ignored. An anchor-free head gives its best class's score as the objectness.
+ * Finding no boxes is not a failure: *num is 0 and the result is not NULL. */
 LIB_API detection *get_network_boxes(network *net, int w, int h, float thresh, float hier, int *map,
                                      int relative, int *num, int letter);
 
@@ -618,17 +620,19 @@ LIB_API network *darknet_load(const char *cfg, const char *weights, int batch, i
                               int threads);
 
 /* Reads `classes` class names through a .data file, ignoring its `classes` line. Returns fewer if
- * the names file is too short. Release them with free_ptrs. */
+ * the names file is too short. A .pt gives all of its names. Release them
+ * with free_ptrs. */
 LIB_API metadata darknet_class_names(const char *data, int classes);
 
 /* Detects objects in `count` images of any sizes, as `darknet detector test` does. The network is
- * locked for the whole call. NMS is of the cfg's kind, and off if nms_thresh is 0. A negative
- * `letter_box` follows the cfg. Boxes are in pixels. Only boxes that NMS kept are returned, with
- * their score in prob[best_class_idx]. Release the result with free_batch_detections. */
+ * locked for the whole call. NMS is of the cfg's kind, and off if nms_thresh is 0. Where
+ * nms_thresh or `letter_box` is -1, the cfg decides. Boxes are in pixels. Only boxes that NMS kept
+ * are returned, with their score in prob[best_class_idx]. Release the result with
+ * free_batch_detections. */
 LIB_API det_num_pair *darknet_detect(network *net, const image *images, int count, float thresh,
                                      float nms_thresh, int letter_box);
 
-/* The arguments of darknet_train and darknet_evaluate. Zero the struct, set `size`, then set what
+/* The arguments of the four functions that follow it. Zero the struct, set `size`, then set what
  * you need: zero is the default of every field, and later versions add fields only at the end. */
 typedef struct darknet_job {
     size_t size; /* sizeof(darknet_job) */
@@ -660,12 +664,23 @@ typedef struct darknet_job {
     /* Setting *stop, from another thread or a signal handler, also stops the job. Once the image
      * lists are read, it is checked even during an iteration, an evaluation or a stalled read. */
     const volatile int *stop;
+
+    /* darknet_init and darknet_import: the flags of their commands. */
+    const char *out_dir, *names;
+    int width, height;
+    int epochs, batch;
 } darknet_job;
 
 /* Each returns its result as a JSON object, for the caller to free. Training that is stopped saves
  * its weights and returns as usual. An evaluation that is stopped fails. */
 LIB_API char *darknet_train(const darknet_job *job);
 LIB_API char *darknet_evaluate(const darknet_job *job);
+
+/* Each returns the paths that it wrote as a JSON object, for the caller to free, and cannot be
+ * stopped. darknet_init is `detector init`, with the folder in `data` and -model in `cfg`.
+ * darknet_import is `import`, with the .pt in `weights`. */
+LIB_API char *darknet_init(const darknet_job *job);
+LIB_API char *darknet_import(const darknet_job *job);
 
 #ifdef __cplusplus
 }

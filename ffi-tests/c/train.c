@@ -25,17 +25,18 @@ static void with_darknets_functions(void) {
     release(net);
 }
 
-/* Trains the model that the other tests use. */
-static void with_a_fixed_seed(void) {
+/* Trains a model that the other tests use. */
+static void with_a_fixed_seed(const char *cfg, const char *weights) {
     const uint64_t seed = 1;
-    const darknet_job job = {.size = sizeof job, .data = DATA, .cfg = CFG, .seed = &seed};
+    const darknet_job job = {.size = sizeof job, .data = DATA, .cfg = cfg, .seed = &seed};
     char *result = darknet_train(&job);
-    CHECK(result && strstr(result, "\"weights\":\"" WEIGHTS));
+    CHECK(result && strstr(result, weights));
     free(result);
 }
 
 int main(void) {
     with_darknets_functions();
-    with_a_fixed_seed();
+    with_a_fixed_seed(CFG, "\"weights\":\"" WEIGHTS);
+    with_a_fixed_seed(MODERN_CFG, "\"weights\":\"" MODERN_WEIGHTS);
     return 0;
 }

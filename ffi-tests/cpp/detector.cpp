@@ -157,6 +157,15 @@ static void obeys_letter_box(Detector &stretching) {
     CHECK(dispose() == 1);
 }
 
+static void runs_an_anchor_free_network() {
+    Detector detector(MODERN_CFG, MODERN_WEIGHTS);
+    CHECK(are_the_shapes(detector.detect("square.png", 0.4f)));
+    CHECK(detector.detect("wide.png", 0.4f).size() == 1);
+    static bbox_t_container found;
+    CHECK(init(MODERN_CFG, MODERN_WEIGHTS, 0, 1) == 1 && detect_image("square.png", found) == 2);
+    CHECK(are_the_shapes({found.candidates[0], found.candidates[1]}) && dispose() == 1);
+}
+
 int main() {
     CHECK(throws("absent.cfg", [] { Detector("absent.cfg", WEIGHTS); }));
     CHECK(throws("weights", [] { Detector(CFG, ""); }));
@@ -165,6 +174,7 @@ int main() {
     CHECK(throws("image", [&] { detector.detect(image_t{0, 0, 0, nullptr}); }));
     detects(detector);
     obeys_letter_box(detector);
+    runs_an_anchor_free_network();
     threads_share_it(detector);
     tracks(detector);
     streams_json(detector);

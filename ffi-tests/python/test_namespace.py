@@ -15,10 +15,14 @@ ADDITIONS = [
     "Detection",
     "Detector",
     "Evaluation",
+    "ImportedModel",
     "Progress",
+    "Project",
     "Training",
     "__version__",
     "evaluate",
+    "import_checkpoint",
+    "init",
     "train",
 ]
 

@@ -1,6 +1,7 @@
 """Train and run YOLO detectors with Darknet.
 
-`Detector`, `train` and `evaluate` are the interface for new code, and are imported by name.
+`Detector`, `init`, `import_checkpoint`, `train` and `evaluate` are the interface for new code, and
+are imported by name.
 `import *` gives the same names as Darknet's `darknet.py`, including the modules that it imports.
 It also gives `POINTER` and `c_float`, which Darknet's example scripts expect to find here.
 """
@@ -78,6 +79,10 @@ from ._library import (
 )
 from ._library import DarknetError as DarknetError
 from ._log import DarknetWarning as DarknetWarning
+from ._projects import ImportedModel as ImportedModel
+from ._projects import Project as Project
+from ._projects import import_checkpoint as import_checkpoint
+from ._projects import init as init
 
 __version__ = _library.version
 cwd = os.path.dirname(lib._name)

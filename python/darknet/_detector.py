@@ -46,12 +46,13 @@ _load_image = bind_checked("load_image", IMAGE, c_char_p, c_int, c_int, c_int)
 _get_labels = bind_checked("get_labels", ct.POINTER(c_char_p), c_char_p)
 
 _LUMA_WEIGHTS = np.array([0.299, 0.587, 0.114], dtype=np.float32)
+_CHECKPOINTS = ".pt", ".pth"
 _SUPPORTED_PILLOW_MODES = "L", "F", "RGB", "RGBA", "RGBX"
 
 
 @dataclass(frozen=True, slots=True)
 class Detection:
-    """A detected object. The edges are in pixels, and may lie outside the image."""
+    """A detected object. The edges are in pixels; those of Darknet's heads may leave the image."""
 
     class_id: int
     name: str
@@ -75,7 +76,9 @@ class Detector:
     """A trained network. Threads may share one: their calls run one at a time.
 
     Args:
-        names: A .names file, a .data file, or the names themselves. By default, the class numbers.
+        cfg: A cfg, or a `.pt` checkpoint, which also stands for the weights.
+        names: A .names, .data or data.yaml file, or the names themselves. By default those of a
+            checkpoint, or else the class numbers.
         batch: How many images `detect_batch` runs at once.
         gpu: `None` for the CPU. 0 falls back to the CPU if the build or the machine has no CUDA.
         threads: By default, one for each core.
@@ -84,7 +87,7 @@ class Detector:
     def __init__(
         self,
         cfg: StrPath,
-        weights: StrPath,
+        weights: StrPath | None = None,
         names: StrPath | Sequence[str] | None = None,
         *,
         batch: int = 1,
@@ -93,6 +96,10 @@ class Detector:
     ) -> None:
         if batch < 1:
             raise ValueError(f"batch must be at least 1, not {batch}")
+        if weights is None:
+            if not _has_suffix(cfg, _CHECKPOINTS):
+                raise ValueError("the weights are missing: only a .pt stands for both files")
+            weights = cfg
         loaded = _load(
             c_path(cfg), c_weights_path(weights), batch, -1 if gpu is None else gpu, threads or 0
         )
@@ -101,6 +108,8 @@ class Detector:
         free(loaded)
         self._finalizer = weakref.finalize(self, free_network_ptr, ct.byref(self._network))
         self._batch = batch
+        if names is None and _has_suffix(weights, _CHECKPOINTS):
+            names = weights
         self._names = _class_names(names, class_count(self._network))
 
     @property
@@ -110,7 +119,7 @@ class Detector:
 
     @property
     def size(self) -> tuple[int, int]:
-        """The width and height to which images are resized."""
+        """The width and height within which images are resized."""
         return self._network.w, self._network.h
 
     def detect(
@@ -118,7 +127,7 @@ class Detector:
         image: StrPath | ArrayLike,
         *,
         threshold: float = 0.25,
-        nms: float = 0.45,
+        nms: float | None = None,
         letterbox: bool | None = None,
         bgr: bool = False,
     ) -> list[Detection]:
@@ -127,7 +136,8 @@ class Detector:
         Args:
             image: A path, or an array of height x width (x 1, 3 or 4 channels) holding 8-bit
                 values, or floats in 0..1.
-            nms: The overlap above which the weaker of two boxes is dropped. 0 keeps all.
+            nms: The overlap above which the weaker of two boxes is dropped. 0 keeps all. By
+                default as the cfg says, or else 0.45.
             letterbox: Keep the image's proportions. By default, as the cfg says.
             bgr: The array's channels are in OpenCV's order, not RGB.
         """
@@ -140,7 +150,7 @@ class Detector:
         images: Iterable[StrPath | ArrayLike],
         *,
         threshold: float = 0.25,
-        nms: float = 0.45,
+        nms: float | None = None,
         letterbox: bool | None = None,
         bgr: bool = False,
     ) -> list[list[Detection]]:
@@ -151,7 +161,7 @@ class Detector:
             )
         if not self._finalizer.alive:
             raise DarknetError("the detector is closed")
-        options = threshold, nms, -1 if letterbox is None else int(letterbox)
+        options = threshold, -1 if nms is None else nms, -1 if letterbox is None else int(letterbox)
         results: list[list[Detection]] = []
         remaining = iter(images)
         while batch := list(islice(remaining, self._batch)):
@@ -208,11 +218,15 @@ class Detector:
 _BACKGROUND_NAMES = ("background", "bg", "unlabeled", "unlabelled", "none", "???")
 
 
+def _has_suffix(path: StrPath, suffixes: tuple[str, ...]) -> bool:
+    return os.fsdecode(path).lower().endswith(suffixes)
+
+
 def _class_names(names: StrPath | Sequence[str] | None, classes: int) -> tuple[str, ...]:
     if names is None:
         return tuple(map(str, range(classes)))
     if isinstance(names, str | os.PathLike):
-        is_data = os.fspath(names).lower().endswith(".data")
+        is_data = _has_suffix(names, (".data", ".yaml", ".yml", *_CHECKPOINTS))
         names = names_in_data_file(names, classes) if is_data else _read_names_file(names, classes)
     mismatch = f"the network has {classes} classes, but there are {len(names)} names"
     if len(names) < classes:

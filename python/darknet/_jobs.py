@@ -36,6 +36,10 @@ class Progress:
     map: float | None
     """The latest mAP, from 0 to 1."""
     best_map: float | None
+    epoch: int | None = None
+    """Counted from 1, if the cfg has `epochs`."""
+    map50_95: float | None = None
+    best_map50_95: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +53,7 @@ class Training:
     average_loss: float | None
     map: float | None
     best_map: float | None
+    best_map50_95: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +79,8 @@ class Evaluation:
     false_positives: int
     false_negatives: int
     classes: tuple[ClassEvaluation, ...]
+    map50_95: float | None = None
+    """The mean over IoU thresholds from 0.5 to 0.95. `None` for Darknet's heads."""
 
 
 def train(
@@ -143,7 +150,7 @@ def evaluate(
     job.points, job.letter_box = points, letterbox
     result = _run_job(_evaluate, job, lambda _: False)
     result["classes"] = tuple(_from_json(ClassEvaluation, each) for each in result["classes"])
-    return _from_json(Evaluation, result)
+    return _from_json(Evaluation, {"map50_95": None} | result)
 
 
 def _from_json(dataclass_type: type[_Result], record: _JsonObject) -> _Result:

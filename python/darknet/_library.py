@@ -107,6 +107,12 @@ class Job(ct.Structure):
         ("points", ct.c_int),
         ("letter_box", ct.c_int),
         ("stop", IntPtr),
+        ("out_dir", ct.c_char_p),
+        ("names", ct.c_char_p),
+        ("width", ct.c_int),
+        ("height", ct.c_int),
+        ("epochs", ct.c_int),
+        ("batch", ct.c_int),
     )
 
 

@@ -268,6 +268,12 @@ c_structs! {
         points: c_int,
         letter_box: c_int,
         stop: *const c_int,
+        out_dir: CStrPtr,
+        names: CStrPtr,
+        width: c_int,
+        height: c_int,
+        epochs: c_int,
+        batch: c_int,
     }
 }
 

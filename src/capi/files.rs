@@ -7,8 +7,10 @@ use super::heap::{CArray, Element, to_c_string, to_c_strings};
 use crate::commands::inference::with_warnings_printed;
 use crate::error::{Result, Warning};
 use crate::format::data::{self, DataFile};
+use crate::format::pytorch::is_checkpoint;
 use crate::format::text::{self, Kind};
 use crate::format::{limits, names, tree};
+use crate::import::Checkpoint;
 use crate::objective::region;
 use crate::report::warn;
 use std::ffi::{c_char, c_int, c_void};
@@ -54,11 +56,15 @@ fn name_per_class(data: &DataFile, names_path: &Path) -> Result<Vec<String>> {
 #[unsafe(no_mangle)]
 extern "C" fn darknet_class_names(path: CStrPtr, classes: c_int) -> Metadata {
     ffi_guard(|| {
-        let data = DataFile::read(path.path("the .data file")?)?;
-        let classes = count(classes, "the number of classes")?;
-        data.check_classes(classes).iter().for_each(warn);
-        let names = with_warnings_printed(|warnings| data.names(classes, warnings))
-            .or_else(|_| names::read(&data.names_path()?))?;
+        let path = path.path("the .data file")?;
+        let names = if is_checkpoint(path) {
+            Checkpoint::open(path, None)?.names
+        } else {
+            let (data, classes) = (DataFile::read(path)?, count(classes, "the number of classes")?);
+            data.check_classes(classes).iter().for_each(warn);
+            with_warnings_printed(|warnings| data.names(classes, warnings))
+                .or_else(|_| names::read(&data.names_path()?))?
+        };
         Ok(Metadata { classes: int(names.len()), names: to_c_strings(&names)?.into_raw() })
     })
 }

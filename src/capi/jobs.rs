@@ -1,4 +1,4 @@
-//! Exported functions that run the commands `detector train`, `map` and `test`.
+//! Exported functions that run the commands `detector train`, `map`, `test` and `init`, and `import`.
 
 use super::arguments::{self, CStrPtr, count, if_positive, null_arg, require_fraction};
 use super::boundary::{ffi_guard, ffi_guard_or, flush_callers_output, without_sigpipe};
@@ -8,18 +8,22 @@ use super::heap::to_c_string;
 use super::json_stream::listening_address;
 use super::registry::NetworkPointer;
 use crate::commands::inference::InferenceOptions;
+use crate::commands::init::{self, InitOptions};
 use crate::commands::map::{self, MapOptions};
 use crate::commands::test::{self, TestOptions};
-use crate::commands::train;
+use crate::commands::{import, train};
 use crate::error::{Error, Result};
+use crate::format::limits;
+use crate::geometry::Size;
 use crate::import::weights_for;
+use crate::recipe::Length;
 use crate::report::figures::f32_json;
 use crate::session::Device;
 use crate::train::{Ending, Hardware, Progress, Summary, TrainOptions};
 use serde_json::{Value, json};
 use std::cell::Cell;
 use std::ffi::{CString, c_char, c_int};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::{AtomicI32, Ordering};
 
 /// The size of `darknet_job` in the first version of the header.
@@ -297,6 +301,74 @@ impl ValidJob {
         let options = MapOptions { threshold, iou_threshold, ..defaults };
         Ok(map::run(&options, report, &|| self.should_stop())?.json())
     }
+
+    fn size(&self) -> Result<Option<Size>> {
+        let side = |given| within(given, limits::SIDE, "a side of the input");
+        match (side(self.job.width)?, side(self.job.height)?) {
+            (Some(width), Some(height)) => Ok(Some(Size::new(width, height))),
+            (None, None) => Ok(None),
+            _ => Err(Error::new("the job has only one of width and height").remedy("set both")),
+        }
+    }
+
+    fn init(&self) -> Result<Value> {
+        self.flush_unless_quiet();
+        let job = &self.job;
+        let epochs = within(job.epochs, limits::EPOCHS, "epochs")?;
+        let outcome = init::run(&InitOptions {
+            folder: job.data.path("the folder")?,
+            model: job.cfg.optional_path(),
+            size: self.size()?,
+            weights: job.weights.optional_path(),
+            names: job.names.optional_path(),
+            project: job.out_dir.optional_path(),
+            batch: within(job.batch, limits::BATCH, "batch")?,
+            length: epochs.map(|epochs| Length::Epochs(epochs as u64)),
+            // SAFETY: guaranteed by the caller of `read`.
+            seed: unsafe { job.seed.as_ref() }.map_or(0, |&seed| seed),
+        })?;
+        if job.quiet == 0 {
+            outcome.print();
+        }
+        let project = &outcome.project;
+        Ok(json!({
+            "data": path_json(&project.data),
+            "cfg": path_json(&project.cfg),
+            "weights": project.weights.as_deref().map(path_json),
+            "names": path_json(&project.names),
+        }))
+    }
+
+    fn import(&self) -> Result<Value> {
+        self.flush_unless_quiet();
+        let (job, size) = (&self.job, self.size()?);
+        let (checkpoint, folder) =
+            (job.weights.path("the checkpoint")?, job.out_dir.optional_path());
+        let outcome = import::run(checkpoint, folder.unwrap_or(Path::new("")), size, false)?;
+        if job.quiet == 0 {
+            outcome.print();
+        }
+        Ok(json!({
+            "cfg": path_json(&outcome.cfg),
+            "weights": path_json(&outcome.weights),
+            "names": path_json(&outcome.names),
+            "licence": outcome.checkpoint.licence,
+        }))
+    }
+}
+
+/// Checks a field of a job, where 0 stands for the default.
+fn within(given: c_int, most: usize, what: &str) -> Result<Option<usize>> {
+    if count(given, what)? > most {
+        return Err(
+            Error::new(format!("{what} cannot be {given}")).remedy(format!("give at most {most}"))
+        );
+    }
+    Ok(if_positive(given))
+}
+
+fn path_json(path: &Path) -> Value {
+    path.display().to_string().into()
 }
 
 fn progress_json(progress: &Progress) -> Value {
@@ -310,11 +382,13 @@ fn progress_json(progress: &Progress) -> Value {
         "hours_left": progress.hours_left,
         "map": progress.map.map(f32_json),
         "best_map": progress.best_map.map(f32_json),
+        "epoch": progress.epoch.map(|epoch| epoch.number),
+        "map50_95": progress.map50_95.map(f32_json),
+        "best_map50_95": progress.best_map50_95.map(f32_json),
     })
 }
 
 fn summary_json(summary: &Summary) -> Value {
-    let text = |path: &Option<PathBuf>| path.as_ref().map(|path| path.display().to_string());
     json!({
         "ending": match summary.ending {
             Ending::Finished => "finished",
@@ -322,11 +396,12 @@ fn summary_json(summary: &Summary) -> Value {
             Ending::NoImprovement => "no_improvement",
         },
         "iteration": summary.iteration,
-        "weights": text(&summary.weights),
-        "best_weights": text(&summary.best_weights),
+        "weights": summary.weights.as_deref().map(path_json),
+        "best_weights": summary.best_weights.as_deref().map(path_json),
         "average_loss": summary.average_loss.map(f32_json),
         "map": summary.map.map(f32_json),
         "best_map": summary.best_map.map(f32_json),
+        "best_map50_95": summary.best_map50_95.map(f32_json),
     })
 }
 
@@ -340,4 +415,16 @@ unsafe extern "C" fn darknet_train(job: *const Job) -> *mut c_char {
 unsafe extern "C" fn darknet_evaluate(job: *const Job) -> *mut c_char {
     // SAFETY: the header requires the caller to pass valid pointers.
     ffi_guard(|| to_c_string(unsafe { ValidJob::read(job) }?.evaluate()?.to_string()))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn darknet_init(job: *const Job) -> *mut c_char {
+    // SAFETY: the header requires the caller to pass valid pointers.
+    ffi_guard(|| to_c_string(unsafe { ValidJob::read(job) }?.init()?.to_string()))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn darknet_import(job: *const Job) -> *mut c_char {
+    // SAFETY: the header requires the caller to pass valid pointers.
+    ffi_guard(|| to_c_string(unsafe { ValidJob::read(job) }?.import()?.to_string()))
 }

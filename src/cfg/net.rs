@@ -9,9 +9,6 @@ use crate::model::Net;
 use crate::ops::Shape;
 use crate::recipe::{Length, Recipe};
 
-const MAX_BATCH: usize = 1 << 16;
-const MAX_EPOCHS: usize = 1_000_000;
-
 /// Keys that training refuses, unless they have the value given here, which has no effect.
 const UNSUPPORTED_IN_TRAINING: [(&str, f32); 11] = [
     ("track", 0.0),
@@ -92,13 +89,13 @@ fn letter_box_stride(section: &Section) -> Result<Option<usize>> {
 /// Returns `(batch, subdivisions)`, with the batch rounded down to a multiple of subdivisions.
 fn batch(training: &mut TrainingKeys) -> (usize, usize) {
     let section = training.section;
-    let requested = training.ok_or_record(section.count("batch", 1, 1..=MAX_BATCH));
+    let requested = training.ok_or_record(section.count("batch", 1, 1..=limits::BATCH));
     if requested == Some(1) {
         let error = section.error("batch", "batch=1 is for testing, and cannot train");
         training.fail(error.remedy("set batch=64 and subdivisions=16 in [net]"));
     }
     let (requested, parts) =
-        (requested.unwrap_or(1), training.count("subdivisions", 1, 1..=MAX_BATCH));
+        (requested.unwrap_or(1), training.count("subdivisions", 1, 1..=limits::BATCH));
     training.refuse(&[("sequential_subdivisions", parts as f32)]);
     let subdivisions = parts.min(requested);
     let batch = requested - requested % subdivisions;
@@ -113,7 +110,7 @@ fn batch(training: &mut TrainingKeys) -> (usize, usize) {
 }
 
 fn length(training: &mut TrainingKeys) -> Length {
-    let epochs = training.count("epochs", 1, 1..=MAX_EPOCHS);
+    let epochs = training.count("epochs", 1, 1..=limits::EPOCHS);
     if training.section.has("epochs") {
         training.section.ignore("max_batches");
         return Length::Epochs(epochs as u64);

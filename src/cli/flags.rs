@@ -87,7 +87,7 @@ flags! {
     DontShow "dont_show" | "no_show", Switch, "Open no window";
     Out "out", Text("NAME"), "test: write the detections to this JSON file. valid: the files' stem";
     OutDir "out_dir", Text("DIR"), "The folder to write to";
-    Batch "batch", Integer("N", 1, 1 << 16), "Images in a batch";
+    Batch "batch", Integer("N", 1, limits::BATCH as i64), "Images in a batch";
     SaveLabels "save_labels", Switch, "Write the detections as each image's label file";
     Overwrite "overwrite", Switch, "Replace files that the command did not write; never an input";
 
@@ -120,7 +120,7 @@ flags! {
     Show "show", Switch, "Plot the boxes and the anchors in cloud.png";
     Model "model", Text("NAME"), "The network to start from: a name such as yolo11n, a cfg or a .pt (yolov4-tiny)";
     Size "size" | "imgsz", Text("N"), "The network's width and height (the model's own; 416 for Darknet's)";
-    Epochs "epochs", Integer("N", 1, 1_000_000), "Passes over the training images (the model's own; 100 for the newer ones)";
+    Epochs "epochs", Integer("N", 1, limits::EPOCHS as i64), "Passes over the training images (the model's own; 100 for the newer ones)";
     MaxBatches "max_batches", Integer("N", 1, MAX_ITERATIONS), "Iterations to train for (2000 a class, and at least 6000)";
     Weights "weights", Text("FILE"), "A trained model. init keeps every layer of unchanged shape";
     Names "names", Text("FILE"), "The names of the classes";

@@ -39,7 +39,7 @@ pub fn report_findings(findings: &Findings) -> Result<()> {
     findings.error().map_or(Ok(()), Err)
 }
 
-/// Calls `visit` with each image's index and detections, in order for each size of input.
+/// Calls `visit` with each image's index and detections, in order unless the inputs vary in size.
 pub fn detect_all(
     session: &mut Session,
     dataset: &Arc<Dataset>,

@@ -19,13 +19,13 @@ impl DetectionSettings {
     /// Describes the batches, of `images` images each, that [`Detector::detect_all`] needs loaded.
     pub fn feed(&self, model: &Model, dataset: &Arc<Dataset>, images: usize) -> EvaluationFeed {
         let (size, channels) = (model.net.input.size(), model.net.input.channels);
-        EvaluationFeed { dataset: Arc::clone(dataset), size, channels, fit: self.fit, images }
+        EvaluationFeed::new(Arc::clone(dataset), size, channels, self.fit, images)
     }
 }
 
 impl Detector {
-    /// Calls `visit` on this thread with each image's index and boxes, in order for each size of
-    /// input. Batches are spread over `sessions`, each a copy of the network on one device. An
+    /// Calls `visit` on this thread with each image's index and boxes, in the loader's
+    /// order. Batches are spread over `sessions`, each a copy of the network on one device. An
     /// unreadable image is reported and skipped; if most are, this fails. Returns `Break` if
     /// `wants_to_stop` ended it.
     pub fn detect_all(

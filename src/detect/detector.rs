@@ -121,20 +121,22 @@ impl Detector {
 
     /// Decodes and suppresses the boxes of one `image` of the last batch, originally of `size`.
     pub fn boxes(&mut self, network: &impl Network, image: usize, size: Size) -> &mut Detections {
-        let input = self.input_size(size);
+        let mut input = self.input.size();
         let (settings, detections) = (&self.settings, &mut self.detections);
         let decoding =
             Decoding { threshold: settings.threshold, class_map: settings.class_map.as_deref() };
         detections.clear();
         for (head, outputs) in network.outputs(image) {
             head.objective.decode(&head.grids, outputs, decoding, detections);
+            input = head.grids.input;
         }
         if settings.selection.is_some_and(|selection| !selection.every_class) {
             detections.keep_best_classes();
         }
         settings.skipped_classes.iter().for_each(|&class| detections.drop_class(class));
         if settings.fit != Fit::Stretch {
-            detections.undo_letterbox(input, settings.fit.spans(size, self.input.size()));
+            let spans = settings.fit.padded_to(input).spans(size, self.input.size());
+            detections.undo_letterbox(input, spans);
         }
         let mut nms = settings.nms;
         if let Some((selection, selector)) = settings.selection.zip(self.selector.as_mut()) {

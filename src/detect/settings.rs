@@ -80,8 +80,6 @@ impl DetectionSettings {
 pub fn letterbox(net: &Net) -> Fit {
     match (net.letter_box_fill, net.letter_box_stride) {
         (None, None) => Fit::Letterbox,
-        (fill, stride) => {
-            Fit::Padded(Padding { fill: fill.unwrap_or(MID_GREY), stride, margin: false })
-        }
+        (fill, stride) => Fit::Padded(Padding::new(fill.unwrap_or(MID_GREY), stride)),
     }
 }

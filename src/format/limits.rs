@@ -20,6 +20,9 @@ pub const SIDE: usize = 1 << 15;
 pub const CHANNELS: usize = 1 << 20;
 /// Values in one tensor: a layer's weights, or its output for one image.
 pub const TENSOR_ELEMENTS: usize = (1 << 31) - 1;
+/// Images in one iteration.
+pub const BATCH: usize = 1 << 16;
+pub const EPOCHS: usize = 1_000_000;
 pub const IMAGE_PIXELS: usize = 1 << 28;
 /// Images in one list.
 pub const IMAGES: usize = 100_000_000;

@@ -24,6 +24,8 @@ pub struct Padding {
     /// Leaves at least half a stride of border, even beyond the cfg's size, and rounds the image's
     /// size up. Published scores of these detectors are measured so.
     pub margin: bool,
+    /// The input's size, if it is not the least that holds the image.
+    input: Option<Size>,
 }
 
 /// The span that an image covers on one axis of the input, in the input's pixels.
@@ -48,10 +50,10 @@ impl Fit {
     pub fn input_size(self, source: Size, size: Size) -> Size {
         let Self::Padded(padding) = self else { return size };
         let content = padding.content(source, size);
-        Size::new(
+        padding.input.unwrap_or(Size::new(
             padding.side(content.width, size.width),
             padding.side(content.height, size.height),
-        )
+        ))
     }
 
     /// Every size that `input_size` can give, the largest first.
@@ -75,9 +77,16 @@ impl Fit {
     #[must_use]
     pub const fn fixed(self) -> Self {
         match self {
-            Self::Padded(Padding { fill, .. }) => {
-                Self::Padded(Padding { fill, stride: None, margin: false })
-            }
+            Self::Padded(Padding { fill, .. }) => Self::Padded(Padding::new(fill, None)),
+            other => other,
+        }
+    }
+
+    /// The same resize, centred in an `input` that is no smaller than `input_size` gives.
+    #[must_use]
+    pub const fn padded_to(self, input: Size) -> Self {
+        match self {
+            Self::Padded(padding) => Self::Padded(Padding { input: Some(input), ..padding }),
             other => other,
         }
     }
@@ -108,6 +117,10 @@ impl Fit {
 }
 
 impl Padding {
+    pub const fn new(fill: u8, stride: Option<usize>) -> Self {
+        Self { fill, stride, margin: false, input: None }
+    }
+
     fn content(self, source: Size, size: Size) -> Size {
         let (width, height) = (source.width.max(1) as f64, source.height.max(1) as f64);
         let ratio = (size.width as f64 / width).min(size.height as f64 / height);
@@ -132,7 +145,7 @@ mod tests {
     use crate::rng::{Purpose, Rng};
 
     fn padded(margin: bool) -> Fit {
-        Fit::Padded(Padding { fill: 114, stride: Some(32), margin })
+        Fit::Padded(Padding { margin, ..Padding::new(114, Some(32)) })
     }
 
     #[test]

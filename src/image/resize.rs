@@ -205,7 +205,7 @@ mod tests {
         let (from, size) = (Size::new(301, 37), Size::new(608, 608));
         let grey: Vec<u8> = (0..from.area()).map(|at| (at * at % 251) as u8).collect();
         let floats: Vec<f32> = grey.iter().map(|&value| f32::from(value) / 255.0).collect();
-        let fit = Fit::Padded(Padding { fill: 114, stride: Some(32), margin: false });
+        let fit = Fit::Padded(Padding::new(114, Some(32)));
         let [mut of_bytes, mut of_floats] = [(); 2].map(|()| vec![-1.0; 608 * 96]);
         resize_to_planes(Pixels::new(&grey, from, 1), size, fit, &mut of_bytes);
         resize_planes(Planes { data: &floats, size: from, channels: 1 }, size, fit, &mut of_floats);

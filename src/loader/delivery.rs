@@ -6,6 +6,7 @@ use super::{
     Batch, BatchRequest, Dataset, EvaluationBatch, EvaluationFeed, LoaderPlan, LoaderWarning,
 };
 use crate::error::{Error, Result};
+use crate::geometry::Size;
 use crate::memory::pool::{Lease, PinGuard};
 use crossbeam::channel::{Receiver, RecvTimeoutError};
 use std::ops::Range;
@@ -167,7 +168,7 @@ fn receive_by<T>(channel: &Receiver<T>, deadline: Instant) -> Result<Option<T>> 
 /// Iterates over batches of evaluation images, with prefetching.
 pub struct EvaluationPass<'a> {
     loader: &'a mut Loader,
-    unrequested: Box<dyn Iterator<Item = Vec<usize>>>,
+    unrequested: Box<dyn Iterator<Item = (Vec<usize>, Size)>>,
     wants_to_stop: &'a dyn Fn() -> bool,
     was_stopped: bool,
 }
@@ -183,11 +184,10 @@ impl EvaluationPass<'_> {
         report: &mut dyn FnMut(LoaderWarning),
     ) -> Result<Option<EvaluationBatch>> {
         while self.loader.outstanding() <= self.loader.plan.slots
-            && let Some(images) = self.unrequested.next()
+            && let Some((images, size)) = self.unrequested.next()
         {
-            let feed = self.loader.evaluation_feed();
-            let layout = feed.layout(feed.input_size(images[0]));
-            self.loader.enqueue(BatchKind::Evaluate(images), layout);
+            let layout = self.loader.evaluation_feed().layout(size);
+            self.loader.enqueue(BatchKind::Evaluate(images, size), layout);
         }
         loop {
             self.was_stopped |= (self.wants_to_stop)();
@@ -197,11 +197,10 @@ impl EvaluationPass<'_> {
             if let Some(FilledBatch { queued, slot, results }) =
                 self.loader.receive(POLL_INTERVAL, report)?
             {
-                let BatchKind::Evaluate(images) = queued.kind else {
+                let BatchKind::Evaluate(images, size) = queued.kind else {
                     unreachable!("a pass cancels all training requests")
                 };
                 let readable = results.iter().map(|result| result.readable).collect();
-                let size = self.loader.evaluation_feed().input_size(images[0]);
                 return Ok(Some(EvaluationBatch::new(images, size, slot, queued.layout, readable)));
             }
         }

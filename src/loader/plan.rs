@@ -6,12 +6,10 @@ use super::cache::{Cache, DiskCache, RamCache};
 use super::epochs::ImageOrder;
 use super::reader::ImageSource;
 use super::sampler::SampleBuilder;
-use super::{Dataset, SampleSettings};
+use super::{Dataset, EvaluationFeed, SampleSettings};
 use crate::geometry::Size;
-use crate::image::{DecodeRequest, Fit};
+use crate::image::DecodeRequest;
 use crate::memory::pool::Pool;
-use std::collections::BTreeSet;
-use std::ops::Range;
 use std::sync::Arc;
 
 /// The training images, and how samples are made from them.
@@ -37,49 +35,6 @@ impl TrainingFeed {
     fn truths_per_image(&self) -> usize {
         let most = self.settings.most_truths(&self.dataset);
         most.min(self.settings.max_boxes.unwrap_or(usize::MAX))
-    }
-}
-
-/// The evaluation images, and how they are resized.
-#[derive(Clone, Debug)]
-pub struct EvaluationFeed {
-    pub dataset: Arc<Dataset>,
-    /// The cfg's size, from which `fit` derives each image's.
-    pub size: Size,
-    pub channels: usize,
-    pub fit: Fit,
-    /// The number of images in a batch.
-    pub images: usize,
-}
-
-impl EvaluationFeed {
-    /// The sizes of input that the images need, the widest first.
-    pub fn input_sizes(&self) -> Vec<Size> {
-        if !self.fit.varies() {
-            return vec![self.size];
-        }
-        let sizes: BTreeSet<_> = (0..self.dataset.len()).map(|i| self.input_size(i)).collect();
-        sizes.into_iter().rev().collect()
-    }
-
-    pub(super) fn input_size(&self, image: usize) -> Size {
-        self.fit.input_size(self.dataset.size(image), self.size)
-    }
-
-    /// Cuts `images` into batches whose inputs have one size, so that no result depends on the
-    /// other images of its batch.
-    pub(super) fn batches(self, images: Range<usize>) -> impl Iterator<Item = Vec<usize>> {
-        self.input_sizes().into_iter().flat_map(move |size| {
-            let (feed, batch) = (self.clone(), self.images);
-            let mut alike = images.clone().filter(move |&image| feed.input_size(image) == size);
-            std::iter::repeat_with(move || alike.by_ref().take(batch).collect::<Vec<_>>())
-                .take_while(|images| !images.is_empty())
-        })
-    }
-
-    pub(super) fn layout(&self, size: Size) -> BatchLayout {
-        let image_bytes = size.area() * self.channels * size_of::<f32>();
-        BatchLayout { images: self.images, image_bytes, truths_per_image: 0 }
     }
 }
 

@@ -9,7 +9,7 @@ use super::reader::{ImageSource, Reader};
 use super::sampler::SampleBuilder;
 use super::{BatchRequest, EvaluationFeed, LoaderPlan, LoaderWarning};
 use crate::error::{Error, Result};
-use crate::geometry::Truth;
+use crate::geometry::{Size, Truth};
 use crate::image::{DecodeRequest, resize_to_planes};
 use crate::memory::pool::{Division, Piece, Pool};
 use crossbeam::channel::{self, Receiver, Sender};
@@ -37,7 +37,8 @@ pub fn spawn_error(cause: std::io::Error) -> Error {
 #[derive(Clone, Debug)]
 pub enum BatchKind {
     Train(BatchRequest),
-    Evaluate(Vec<usize>),
+    /// The images, and the size of their inputs.
+    Evaluate(Vec<usize>, Size),
 }
 
 #[derive(Clone, Debug)]
@@ -164,7 +165,7 @@ impl Dispatcher {
         let layout = queued.layout;
         let images = match &queued.kind {
             BatchKind::Train(job) => job.images,
-            BatchKind::Evaluate(images) => images.len(),
+            BatchKind::Evaluate(images, _) => images.len(),
         };
         let (report, reports) = channel::bounded(images);
         let pixels: Vec<_> = (0..images).map(|_| slot.piece(layout.image_bytes)).collect();
@@ -243,11 +244,11 @@ impl Worker {
                 task.truths[..size_of_val(truths)].copy_from_slice(bytemuck::cast_slice(truths));
                 Ok(ImageResult { truths: truths.len(), readable: true })
             }
-            (BatchKind::Evaluate(images), _, Some((feed, source))) => {
+            (BatchKind::Evaluate(images, size), _, Some((feed, source))) => {
                 let planes = bytemuck::cast_slice_mut(&mut task.pixels);
                 let image = images[task.position];
                 let read = self.reader.with_image(source, image, usize::MAX, |pixels, _| {
-                    resize_to_planes(pixels, feed.size, feed.fit, planes);
+                    resize_to_planes(pixels, feed.size, feed.fit.padded_to(*size), planes);
                 });
                 if read.is_err() {
                     planes.fill(0.0);

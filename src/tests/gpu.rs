@@ -69,6 +69,12 @@ fn golden_cases_of_the_task_aligned_loss() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn golden_cases_of_the_detector() {
+    super::modern::detections::check_all(&open).unwrap();
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn heads_follow_their_definitions() {
     use super::modern::{loss_properties, loss_yolov5};
     loss_properties::check_sparse_assignment(&open);

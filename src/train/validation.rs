@@ -44,8 +44,10 @@ impl Validation {
     /// training mini-batch.
     pub fn loader_input(job: &Job, timetable: &Timetable) -> Option<EvaluationFeed> {
         let images = (timetable.largest_batch_shape().1 / size_of::<f32>()).clamp(1, MAX_IMAGES);
-        let feed = detection_settings(job).feed(&job.model, job.validation_set.as_ref()?, images);
-        Some(EvaluationFeed { size: timetable.size, ..feed })
+        let mut feed =
+            detection_settings(job).feed(&job.model, job.validation_set.as_ref()?, images);
+        feed.size = timetable.size;
+        Some(feed)
     }
 
     pub fn inference(job: &Job, timetable: &Timetable) -> Option<Inference> {

@@ -3,34 +3,9 @@
 import json
 import shutil
 
-import cv2
 import pytest
+from coco import evaluate, ground_truth, results_of_test
 from models import darknet
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
-
-
-def in_pixels(x, y, w, h, image):
-    width, height = image["width"], image["height"]
-    return [(x - w / 2) * width, (y - h / 2) * height, w * width, h * height]
-
-
-def ground_truth(folder, paths):
-    images, boxes = [], []
-    for number, path in enumerate(paths):
-        height, width, _ = cv2.imread(str(folder / path)).shape
-        images.append({"id": number, "width": width, "height": height})
-        labels = (folder / path).with_suffix(".txt")
-        for line in labels.read_text().splitlines() if labels.exists() else []:
-            category, *rect = line.split()
-            bbox = in_pixels(*map(float, rect), images[-1])
-            box = {"id": len(boxes) + 1, "image_id": number, "category_id": int(category)}
-            boxes.append({**box, "bbox": bbox, "area": bbox[2] * bbox[3], "iscrowd": 0})
-    truth = COCO()
-    categories = [{"id": category} for category in range(80)]
-    truth.dataset = {"info": {}, "images": images, "annotations": boxes, "categories": categories}
-    truth.createIndex()
-    return truth
 
 
 @pytest.mark.parametrize("name", ["yolo-fastest-1.1", "yolo-fastest-1.1-xl"])
@@ -56,20 +31,9 @@ def test_the_twelve_figures_are_pycocotools(name, shared, tmp_path, capsys):
         "-dont_show",
     )
 
-    truth = ground_truth(folder, paths)
-    detections = [
-        {
-            "image_id": number,
-            "category_id": found["class_id"],
-            "bbox": in_pixels(*found["relative_coordinates"].values(), truth.imgs[number]),
-            "score": found["confidence"],
-        }
-        for number, record in enumerate(json.loads((folder / "boxes.json").read_text()))
-        for found in record["objects"]
-    ]
-    evaluation = COCOeval(truth, truth.loadRes(detections), "bbox")
-    evaluation.evaluate()
-    evaluation.accumulate()
+    truth = ground_truth(folder, paths, 80)
+    detections = results_of_test(folder / "boxes.json", truth)
+    evaluation = evaluate(truth, detections)
     capsys.readouterr()
     evaluation.summarize()
 

@@ -15,8 +15,10 @@ mod yaml;
 
 use crate::error::{Error, Result};
 use crate::eval::anchors::{self, Shape};
+use crate::format::pytorch::is_checkpoint;
 use crate::format::{labels, limits, names};
 use crate::geometry::{Size, Truth};
+use crate::import::weights_for;
 use crate::os::outln;
 use crate::recipe::Length;
 use crate::report;
@@ -56,7 +58,11 @@ pub struct Outcome {
 }
 
 pub fn run(options: &InitOptions) -> Result<Outcome> {
-    let template = Network::open(options.model.unwrap_or(Path::new(DEFAULT_MODEL)))?;
+    // A checkpoint is both a network and its weights.
+    let model = options.model.or(options.weights.filter(|weights| is_checkpoint(weights)));
+    let model = model.unwrap_or(Path::new(DEFAULT_MODEL));
+    let options = &InitOptions { weights: weights_for(model, options.weights), ..*options };
+    let template = Network::open(model)?;
     check_schedule(options, &template)?;
     let project = Project::new(options, &template)?;
     let images = SplitImages::find(options.folder, options.seed)?;

@@ -4,8 +4,10 @@ use crate::cfg::shipped;
 use crate::error::{Error, Result};
 use crate::eval::anchors::Shape;
 use crate::format::cfg::{Cfg, Section};
+use crate::format::pytorch::is_checkpoint;
 use crate::format::text::{self, Kind};
 use crate::geometry::Size;
+use crate::import::Checkpoint;
 use crate::model::Model;
 use crate::objective::anchors::Anchors;
 use crate::train::check_network;
@@ -45,8 +47,11 @@ pub struct Network {
 }
 
 impl Network {
-    /// `path` is a cfg file, or else the name of a cfg that is built into the program.
+    /// `path` is a checkpoint or a cfg file, or else the name of a cfg that is built in.
     pub fn open(path: &Path) -> Result<Self> {
+        if is_checkpoint(path) {
+            return Self::parse(Checkpoint::open(path, None)?.cfg, path);
+        }
         if path.is_file() {
             let text = text::read_whole(path, Kind::config_file("the cfg"))?;
             return Self::parse(text.replace("\r\n", "\n").replace('\r', "\n"), path);

@@ -8,13 +8,13 @@ use super::images;
 use super::inference::{self, InferenceOptions};
 use super::outputs::OverwriteGuard;
 use crate::error::Result;
-use crate::format::class_map;
-use crate::loader::Labels;
+use crate::format::{class_map, labels};
+use crate::loader::{Dataset, Labels};
 use crate::os::errln;
 use crate::report::bar::Bar;
 use crate::report::network;
 use formats::{Format, Results};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 const SCORE_THRESHOLD: f32 = 0.001;
@@ -36,7 +36,9 @@ pub fn run(
     let dataset = images::open_valid(&data, names.len(), Labels::Ignored, true)?;
     let default_nms = model.detector()?.nms_threshold.is_none().then_some(DEFAULT_NMS_IOU);
     let inference = InferenceOptions { nms: inference.nms.or(default_nms), ..inference.clone() };
-    let mut detection = inference.detection(&model, SCORE_THRESHOLD)?.for_scoring(0);
+    let detection = inference.detection(&model, SCORE_THRESHOLD)?;
+    let most_truths = detection.selection.map_or(0, |_| most_truths(&dataset, names.len()));
+    let mut detection = detection.for_scoring(most_truths);
     let mut session = inference.open_for_set(&model, &dataset, &detection)?;
     detection.class_map = data.map.as_deref().map(class_map::read).transpose()?;
     // Suppress in pixels, as Darknet does: DIoU's distance between centres depends on the unit.
@@ -58,4 +60,15 @@ pub fn run(
     results.finish()?;
     errln!("Total Detection Time: {:.6} Seconds", start.elapsed().as_secs_f64());
     Ok(())
+}
+
+/// The boxes of the fullest image. A test set has no labels, so their faults are not reported.
+fn most_truths(dataset: &Dataset, classes: usize) -> usize {
+    let mut reader = labels::Reader::new(labels::Rules { classes, clip: false });
+    let count = |path: PathBuf| {
+        let mut truths = Vec::new();
+        reader.read_for(&path, &mut truths);
+        truths.len()
+    };
+    dataset.paths().map(count).max().unwrap_or(0)
 }

@@ -189,13 +189,7 @@ fn an_evaluation_pass_gives_what_detection_would_see() {
         settings: yolov4_settings(SIZE),
         variants: vec![(SIZE, 4)],
     };
-    let feed = EvaluationFeed {
-        dataset: dataset.clone(),
-        size: SIZE,
-        channels: 3,
-        fit: Fit::Letterbox,
-        images: 3,
-    };
+    let feed = EvaluationFeed::new(dataset.clone(), SIZE, 3, Fit::Letterbox, 3);
     let mut plan = LoaderPlan::new(Some(training), Some(feed));
     plan.workers = 3;
     let mut loader = plan.start().unwrap();

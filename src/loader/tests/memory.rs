@@ -26,8 +26,7 @@ fn one_huge_photo_is_paid_for_once_and_reduced_in_training() {
             settings: yolov4_settings(size),
             variants: vec![(size, 8)],
         };
-        let evaluation =
-            EvaluationFeed { dataset, size, channels: 3, fit: Fit::Stretch, images: 1 };
+        let evaluation = EvaluationFeed::new(dataset, size, 3, Fit::Stretch, 1);
         let mut plan = LoaderPlan::new(Some(training), scored.then_some(evaluation));
         plan.workers = 16;
         plan.footprint().total()

@@ -1,5 +1,6 @@
 //! Today's detectors against the reference vectors of `modern/golden`, and what those tests share.
 
+pub mod detections;
 pub mod loss;
 mod loss_definition;
 pub mod loss_properties;

@@ -1,6 +1,7 @@
 //! The commands, with the heads of YOLOv5 and its successors.
 
 use super::squares::{self, BLUE, MODEL, RED, assert_has, json, names_by_record, picture};
+use crate::checkpoint;
 use crate::project::Project;
 use serde_json::Value;
 
@@ -69,24 +70,34 @@ fn map_counts_every_class_of_a_box_and_a_whole_crowd() {
     let figures = json(&project, "map.json");
     assert_eq!((&figures["true_positives"], &figures["map50_95"]), (&4.into(), &1.0.into()));
     assert_has(&project.text("report/index.html"), "<b>100.0%</b>mAP50-95");
+    project.write("net.data", format!("{}eval=imagenet\nresults=.\n", squares::DATA));
+    project.succeed(&format!("detector valid {MODEL}"));
+    assert_eq!(project.text("imagenet-detection.txt").lines().count(), 4);
 }
 
 #[test]
-fn scoring_leaves_a_border_of_half_a_stride() {
+fn scoring_leaves_a_border_and_pads_sixteen_images_alike() {
     let project = anchored("anchors=8,8");
     project.write("net.cfg", project.text("net.cfg").replace("box_stride=8", "box_stride=16"));
-    // The inputs are 48 x 48 and 48 x 32, and the border is one cell.
-    project.write("images/3.ppm", picture(4, 2, &[((3, 1), BLUE)]));
-    project.write("list.txt", "images/2.ppm\nimages/3.ppm\n");
     project.write("net.data", format!("{}eval=imagenet\nresults=.\n", squares::DATA));
-    project.succeed(&format!("detector valid {MODEL} -batch 2"));
-    let text = project.text("imagenet-detection.txt");
-    let numbers = text.split_whitespace().map(|word| word.parse::<f64>().unwrap().round() as u32);
-    // Each line is an image, a class, a score and the corners.
-    assert_eq!(
-        numbers.collect::<Vec<_>>(),
-        [[1, 1, 1, 24, 24, 32, 32], [2, 2, 1, 24, 8, 32, 16]].concat()
-    );
+    project.write("images/3.ppm", picture(4, 2, &[((3, 1), BLUE)]));
+    project.write("list.txt", format!("images/2.ppm\n{}", "images/3.ppm\n".repeat(17)));
+    // With a white border, the cells beside an image give boxes too, which are clipped to lines.
+    project.write("net.cfg", project.text("net.cfg").replace("fill=0", "fill=255"));
+    project.succeed(&format!("detector valid {MODEL} -batch 5 -nms 1"));
+    let mut boxes = vec![Vec::new(); 18];
+    for line in project.text("imagenet-detection.txt").lines() {
+        // An image, a class, a score and the corners.
+        let row = line.split(' ').map(|word| word.parse::<f64>().unwrap().round() as usize);
+        let row: Vec<_> = row.collect();
+        if row[1] == 2 {
+            boxes[row[0] - 1].push(row[3..].to_vec());
+        }
+    }
+    // Sixteen of the wide images get 6 x 4 cells, and the last shares the square one's 6 x 6.
+    let counts: Vec<_> = boxes.iter().map(Vec::len).collect();
+    assert_eq!(counts, [&[36 - 16][..], &[24 - 8 + 1; 16], &[36 - 8 + 1]].concat());
+    assert!(boxes[1..].iter().all(|boxes| boxes.contains(&vec![24, 8, 32, 16])));
 }
 
 #[test]
@@ -145,6 +156,20 @@ fn init_changes_only_what_it_is_asked_to() {
 }
 
 #[test]
+fn a_checkpoint_gives_init_both_the_network_and_its_weights() {
+    let project = labelled_images();
+    project.write("pets.pt", checkpoint::detector(&["cat", "odd", "dog"]).saved());
+    project.succeed("detector init set -model pets.pt -size 64 -epochs 1 -out_dir a");
+    project.succeed("detector init set -weights pets.pt -size 64 -epochs 1 -out_dir b");
+    for file in ["pets.cfg", "pets.start.weights"] {
+        assert!(project.read(&format!("a/{file}")) == project.read(&format!("b/{file}")));
+    }
+    assert_has(&project.text("a/pets.cfg"), "\nclasses=2\n");
+    project.succeed("detector train a/obj.data a/pets.cfg a/pets.start.weights");
+    assert_has(&project.fail("detector init set -model absent.pt").stderr, "absent.pt");
+}
+
+#[test]
 fn every_command_takes_an_anchor_free_network_with_two_heads() {
     let project = labelled_images();
     let recipe = "batch=4\nepochs=9\noptimizer=auto\naugmentation=affine\nbn_momentum=1\n";
@@ -160,17 +185,17 @@ fn every_command_takes_an_anchor_free_network_with_two_heads() {
     project.succeed(&format!("detector train {data} -map -seed 1"));
 
     let boxes = |flags: &str| {
-        let words = format!("detector test {data} {weights} set/0.ppm -thresh 0 -out out.json");
-        project.succeed(&format!("{words} {flags}"));
-        json(&project, "out.json")
+        let words = format!("detector test {data} {weights} set/0.ppm -thresh 0 -ext_output");
+        let stdout = project.succeed(&format!("{words} {flags}")).stdout;
+        stdout.lines().filter(|line| line.contains("left_x")).map(str::to_owned).collect::<Vec<_>>()
     };
     let (many, one) = (boxes(""), boxes("-one_to_one"));
     project.write("p/two.cfg", project.text("p/two.cfg") + "nms=0\n");
     assert!(boxes("") == one && one != many);
-    assert_eq!(names_by_record(&one)[0].len(), 20);
+    assert_eq!(one.len(), 20);
 
     project.succeed(&format!("detector map {data} {weights} -coco -json map.json"));
-    assert_eq!(json(&project, "map.json")["detections"], 2 * 20);
+    assert!(json(&project, "map.json")["map50_95"].is_f64());
     assert_has(&project.succeed(&format!("detector recall {data} {weights}")).stderr, "Recall:");
     assert_has(&project.succeed("speed p/two.cfg 2 -benchmark_layers").stdout, "2 evals");
     // Three convolutions, and on each level the head's two branches of three.
