@@ -44,7 +44,10 @@ def smooth_network(harness: Harness) -> Path:
 
 def op_checks(harness: Harness, precisions: list[str]) -> list[Check]:
     cpu = "tests::cpu::every_kernel_set_conforms"
-    checks: list[Check] = [("conformance of the CPU", partial(harness.test, cpu))]
+    checks: list[Check] = [
+        ("conformance of the CPU", partial(harness.test, cpu)),
+        ("heads, f32", partial(on_gpu, harness, "heads_follow_their_definitions", "f32")),
+    ]
     cfg = str(smooth_network(harness))
     whole = partial(
         on_gpu, harness, "a_whole_network_has_the_gradients_of_the_cpu", GPU_CHECK_CFG=cfg

@@ -72,10 +72,10 @@ class Harness:
         return output
 
     def test(self, name: str, wrapper: Sequence[str] = (), **env: str) -> str:
-        """Runs one of the crate's tests, and returns the figures that it prints."""
-        command = [*wrapper, str(FOLDER / "tests"), "--include-ignored", "--nocapture", "--exact"]
-        output = self.run([*command, name], FOLDER, **env)
-        require("1 passed" in output, f"there is no test {name}")
+        """Runs the crate's tests whose names start so, and returns the figures that they print."""
+        flags = ["--include-ignored", "--nocapture", "--test-threads=1"]
+        output = self.run([*wrapper, FOLDER / "tests", *flags, name], FOLDER, **env)
+        require("ok. 0 passed" not in output, f"there is no test {name}")
         return "; ".join(
             line.partition("figures: ")[2] for line in output.splitlines() if "figures: " in line
         )
