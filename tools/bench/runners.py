@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-ITERATION = re.compile(r"^\s*\d+: \S+, \S+ avg loss|^\d+: loss=")
+ITERATION = re.compile(r"^\s*\d+: \S+, \S+ avg loss|^\d+: loss=|^mini-batch \d+$")
 WARM_UP_ITERATIONS = 2
 
 
@@ -24,6 +24,11 @@ class Case:
     title: str
     trains: bool
     cfg: Path
+    images: Path
+    # Whether the cfg has sections that only we can read, such as [c2f].
+    has_blocks: bool
+    # Ultralytics' name for the same network, if it has one.
+    ultralytics_model: str | None
     batch: int
     threads: int
     seconds: float
@@ -70,6 +75,18 @@ def darknet(binary: Path, is_ours: bool, case: Case) -> Sample:
 
 
 def darknet_training(binary: Path, flags: Sequence[object], case: Case) -> Sample:
+    data = case.cfg.with_suffix(".data")
+    return training([binary, "detector", "train", data, case.cfg, "-dont_show", *flags], case)
+
+
+def ultralytics(python: Path, case: Case) -> Sample:
+    script = HERE / "ultralytics_training.py"
+    return training(
+        [python, script, case.ultralytics_model, case.cfg, case.images, case.threads], case
+    )
+
+
+def training(command: Sequence[object], case: Case) -> Sample:
     """Times the arrival of the iteration lines, so that waiting for the loader is included."""
     times: list[float] = []
 
@@ -79,11 +96,9 @@ def darknet_training(binary: Path, flags: Sequence[object], case: Case) -> Sampl
         timed = times[WARM_UP_ITERATIONS - 1 :]
         return len(timed) > 2 and timed[-1] - timed[0] >= case.seconds
 
-    data = case.cfg.with_suffix(".data")
-    command = [binary, "detector", "train", data, case.cfg, "-dont_show", *flags]
     output, peak = run(command, case, has_enough)
     if not has_enough(""):
-        raise RunError(f"{binary} stopped early:\n{output[-800:]}")
+        raise RunError(f"{command[0]} stopped early:\n{output[-800:]}")
     timed = times[WARM_UP_ITERATIONS - 1 :]
     return Sample(case.batch * (len(timed) - 1) / (timed[-1] - timed[0]), peak)
 
