@@ -2,9 +2,9 @@
 
 use super::json_output::Destination;
 use crate::collective::World;
-use crate::error::{Error, Result};
+use crate::error::{Result, Warning};
 use crate::format::data::DataFile;
-use crate::format::pytorch::is_checkpoint;
+use crate::import;
 use crate::model::Model;
 use crate::os::{self, outln};
 use crate::report::training::{Reporter, SetupReporter, print_recipe};
@@ -13,6 +13,8 @@ use crate::session::budget::Budget;
 use crate::session::{Device, Session};
 use crate::train::{Backup, BackupNames, Ending, Event, Job, Observer, Plan, StartingPoint};
 use crate::train::{Progress, Summary, TrainOptions, Trainer, check_network};
+use std::fs;
+use std::path::Path;
 use std::sync::Arc;
 
 /// Trains. Both callbacks run on this thread. `wants_to_stop` is also polled within an iteration or
@@ -26,7 +28,7 @@ pub fn run(
     let verbose = world.is_root() && !options.quiet;
     let mut setup_reporter =
         SetupReporter::for_training(world.is_root(), options.quiet, wants_to_stop);
-    let (model, data) = read_inputs(options, &mut setup_reporter)?;
+    let (model, data, imported_cfg) = read_inputs(options, &mut setup_reporter)?;
     let names = BackupNames::new(&data.backup, &options.cfg);
     if verbose {
         network::print_banner(options.devices(&world).0[0]);
@@ -46,6 +48,12 @@ pub fn run(
         outln!("Seed: {}", starting_point.seed);
     }
     plan.refusal.clone().map_or(Ok(()), Err)?;
+    if let Some(text) = imported_cfg.filter(|_| world.is_root()) {
+        save_cfg(&names.cfg(), &text, &mut setup_reporter)?;
+        if verbose {
+            outln!("The cfg for this run's weights: {}", names.cfg().display());
+        }
+    }
 
     let planned = plan.budget.clone();
     let reporter = world
@@ -75,7 +83,7 @@ pub fn plan(options: &TrainOptions, json: Option<&Destination>) -> Result<()> {
     json.map_or(Ok(()), |json| json.prepare("peak_host_bytes", inputs.collect()))?;
     let verbose = json != Some(&Destination::StandardOutput);
     let (world, mut setup_reporter) = (World::alone(), SetupReporter::for_plan(verbose));
-    let (model, data) = read_inputs(options, &mut setup_reporter)?;
+    let (model, data, _) = read_inputs(options, &mut setup_reporter)?;
     let names = BackupNames::new(&data.backup, &options.cfg);
     let starting_point = StartingPoint::find(options, &model, &names, &world, &mut setup_reporter)?;
     let job =
@@ -90,24 +98,30 @@ pub fn plan(options: &TrainOptions, json: Option<&Destination>) -> Result<()> {
     plan.refusal.map_or(Ok(()), Err)
 }
 
+/// Also returns the text of the cfg, if it was made from a checkpoint.
 fn read_inputs(
     options: &TrainOptions,
     observer: &mut dyn Observer,
-) -> Result<(Arc<Model>, DataFile)> {
+) -> Result<(Arc<Model>, DataFile, Option<String>)> {
     let data = DataFile::read(&options.data)?;
     data.check_training()?;
-    let model = Model::load(&options.cfg)?;
+    let (cfg, imported_cfg) = import::read_training_cfg(&options.cfg, &data)?;
+    let model = Model::from_cfg(&cfg)?;
     model.warnings.iter().for_each(|warning| observer.observe(Event::Warning(warning)));
     check_network(&model)?;
-    let classes = model.detector()?.classes;
-    if let Some(stated) = data.classes.filter(|&n| n != classes && is_checkpoint(&options.cfg)) {
-        let cause =
-            format!("this network has {classes} classes, but {} has {stated}", data.path.display());
-        return Err(Error::new(cause).in_file(&options.cfg).remedy(format!(
-            "write its cfg with `darknet import`, set classes={stated} there, and name that cfg before the .pt"
-        )));
+    Ok((Arc::new(model), data, imported_cfg))
+}
+
+/// Saves the cfg of a run that was given a checkpoint for one: its weights are of no use without.
+fn save_cfg(path: &Path, text: &str, observer: &mut dyn Observer) -> Result<()> {
+    if fs::read(path).is_ok_and(|earlier| earlier == text.as_bytes()) {
+        return Ok(());
+    } else if path.exists() {
+        let kept = os::rename_to_old_name(path)?;
+        let note = Warning::new("this is not the cfg of this run").in_file(path);
+        observer.observe(Event::Warning(&note.remedy(format!("it is kept as {}", kept.display()))));
     }
-    Ok((Arc::new(model), data))
+    os::write_atomically(path, |to| to.write_all(text.as_bytes()))
 }
 
 fn print_final_report(job: &Job, sessions: &mut [Session], planned: &Budget, ending: Ending) {

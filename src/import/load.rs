@@ -3,17 +3,32 @@
 use super::Checkpoint;
 use crate::error::{Error, Result};
 use crate::format::cfg::{Cfg, Section};
-use crate::format::pytorch;
+use crate::format::data::DataFile;
+use crate::format::{names, pytorch};
 use crate::model::Model;
 use std::path::Path;
 
 /// Reads a cfg, or the cfg that a checkpoint amounts to.
-pub fn read_cfg(path: &Path) -> Result<Cfg> {
+fn read_cfg(path: &Path) -> Result<Cfg> {
     if pytorch::is_checkpoint(path) {
         Cfg::parse(path, Checkpoint::open(path, None)?.cfg.as_bytes())
     } else {
         Cfg::read(path)
     }
+}
+
+/// Like `read_cfg`, but a checkpoint's head gets the classes of `data`. Also returns the text of
+/// a checkpoint's cfg, which no file has.
+pub fn read_training_cfg(path: &Path, data: &DataFile) -> Result<(Cfg, Option<String>)> {
+    if !pytorch::is_checkpoint(path) {
+        return Ok((Cfg::read(path)?, None));
+    }
+    let Checkpoint { cfg, names: own, .. } = Checkpoint::open(path, None)?;
+    let listed = || Some(names::read(&data.names_path().ok()?).ok()?.len()).filter(|&n| n > 0);
+    let classes = data.classes.or_else(listed).unwrap_or(own.len());
+    let [from, to] = [own.len(), classes].map(|classes| format!("\nclasses={classes}\n"));
+    let text = cfg.replace(&from, &to);
+    Ok((Cfg::parse(path, text.as_bytes())?, Some(text)))
 }
 
 /// The weights that were named, or else `cfg` if it is a checkpoint, which then stands for both.

@@ -43,6 +43,11 @@ impl BackupNames {
         Self { folder: folder.to_owned(), base: base.to_owned() }
     }
 
+    /// The cfg of a run that was given a checkpoint in its place.
+    pub fn cfg(&self) -> PathBuf {
+        self.folder.join(&self.base).with_added_extension("cfg")
+    }
+
     pub fn file(&self, ending: impl Display) -> PathBuf {
         let mut name = self.base.clone();
         name.push(format!("_{ending}"));

@@ -104,7 +104,27 @@ fn classes_of_the_same_name_keep_their_rows() {
     let (old, new) = (&old[old.len() - 32..], &new[new.len() - 18..]);
     let expected = [&[0.375, 0.125], &old[24..], &old[8..16]].concat();
     assert!(new.iter().zip(&expected).all(|(new, old)| (new - old).abs() < 1e-6), "{new:?}");
-    project.refuses("detector train obj.data best.pt", &["has 4 classes", "set classes=2"]);
+}
+
+#[test]
+fn a_checkpoint_alone_fine_tunes_on_other_classes_and_leaves_its_cfg() {
+    let checkpoint = detector(&["kite", "dog", "bird"]).with("train_args.imgsz", 32);
+    let project = with_checkpoint(&checkpoint);
+    project.write("data.yaml", "train: images\nnames: [cat, dog]\n");
+    project.write("backup/best.cfg", "mine");
+    project.succeed("detector plan data.yaml best.pt");
+    assert_eq!(project.text("backup/best.cfg"), "mine");
+    let run = project.succeed("detector train data.yaml best.pt -seed 1 -threads 1 -dont_show");
+    assert_has(&run.stdout, &["1 classes start from", "for 3 classes", "weights: backup/best.cfg"]);
+    assert_eq!(project.text("backup/best.old1.cfg"), "mine");
+    project.succeed("import best.pt");
+    let expected = project.text("best.cfg").replace("classes=3", "classes=2");
+    assert_eq!(project.text("backup/best.cfg"), expected);
+    project.succeed(&format!(
+        "detector test data.yaml backup/best.cfg backup/best_final.weights {IMAGE}"
+    ));
+    project.edit("obj.data", "classes = 2\n", "");
+    project.succeed("detector check obj.data best.pt");
 }
 
 #[test]

@@ -58,6 +58,8 @@ fn the_other_commands_take_its_names_and_its_validation_images() {
         "export/data.yaml",
         format!("train: ../train/images\nval: ../valid/images\n{NAMES}"),
     );
+    project
+        .refuses("detector train export/data.yaml net.cfg", &["`train:` names `../train/images`"]);
     project.succeed(TRAIN);
     let scores = |data| {
         let run = project.succeed(&format!("detector map {data} net.cfg {FINAL}"));
@@ -65,8 +67,6 @@ fn the_other_commands_take_its_names_and_its_validation_images() {
     };
     assert_has(&scores("export/data.yaml"), &["name = 猫"]);
     assert_eq!(scores("export/data.yaml"), scores("obj.data"));
-    project
-        .refuses("detector train export/data.yaml net.cfg", &["`train:` names `../train/images`"]);
 }
 
 #[test]
