@@ -88,7 +88,8 @@ pub fn run(
     let difficult = Difficult::read(&data, names.len())?;
     options.report.as_deref().map_or(Ok(()), os::create_folder)?;
     let most_truths = dataset.most_truths() + difficult.max_boxes();
-    let detection = options.inference.detection(&model, LOWEST_SCORE)?.for_scoring(most_truths);
+    let detection =
+        options.inference.detection(&model, LOWEST_SCORE)?.for_scoring(&model, most_truths);
     let mut session = options.inference.open_for_set(&model, &dataset, &detection)?;
     let extent =
         Extent { classes: names.len(), most_truths, most_boxes: detection.most_boxes(&model) };

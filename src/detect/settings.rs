@@ -57,14 +57,14 @@ impl DetectionSettings {
 
     /// Adapts the settings to measuring mAP on images with up to `most_truths` labelled boxes.
     #[must_use]
-    pub fn for_scoring(mut self, most_truths: usize) -> Self {
+    pub fn for_scoring(mut self, model: &Model, most_truths: usize) -> Self {
         if let Some(Selection { max_detections, .. }) = self.selection {
             let max_detections = max_detections.max(most_truths);
             self.selection = Some(Selection { every_class: true, max_detections });
             self.threshold = LOWEST_SELECTED_SCORE;
         }
         if let Fit::Padded(padding) = &mut self.fit {
-            padding.margin = padding.stride.is_some();
+            padding.margin = model.detector().is_ok_and(|head| head.validation_margin);
         }
         self
     }

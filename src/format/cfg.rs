@@ -39,10 +39,10 @@ const KEYS: &str = "absolute activation adam adversarial_lr anchor_ratio anchors
     show_receptive_field sim_thresh size sizes softmax sqrt step steps stopbackward stream stretch \
     stretch_sway stride stride_x stride_y subdivisions sway thresh time_steps top_k track \
     track_ciou_norm track_history_size train_only_bn translate tree truth_thresh try_fix_nan \
-    uc_normalizer unit unit_hidden unsupervised use_cuda_graph vertical_flip wait_stream \
-    warmup_bias_rate warmup_epochs warmup_min_batches warmup_momentum weights_normalization \
-    weights_reject_freq weights_type width width_multiple workspace_size_limit_mb xnor yolo_point \
-    zoom";
+    uc_normalizer unit unit_hidden unsupervised use_cuda_graph validation_margin \
+    vertical_flip wait_stream warmup_bias_rate warmup_epochs warmup_min_batches warmup_momentum \
+    weights_normalization weights_reject_freq weights_type width width_multiple \
+    workspace_size_limit_mb xnor yolo_point zoom";
 
 /// Keys that change the result, so that setting one in the wrong section is an error.
 const NET_KEYS: &str = "augmentation batch best_metric block_activation blur bn_momentum burn_in \

@@ -46,6 +46,8 @@ pub struct DetectorOptions {
     pub needs_nms: bool,
     /// The most detections in an image. `None` for Darknet's heads, which keep all.
     pub max_detections: Option<usize>,
+    /// Scores are measured with a border of half a `letter_box_stride` around each image.
+    pub validation_margin: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -76,6 +76,8 @@ impl Validation {
         let by_map50_95 = (job.model.recipe.best_metric == Metric::Map50To95).then_some(0);
         let words =
             words.chain(net.letter_box_stride.map(|stride| stride as u64)).chain(by_map50_95);
+        let words =
+            words.chain(job.model.detector().is_ok_and(|head| head.validation_margin).then_some(1));
         words.fold(job.options.iou_thresh.to_bits().into(), rng::bits)
     }
 
@@ -133,7 +135,7 @@ impl Validation {
 }
 
 fn detection_settings(job: &Job) -> DetectionSettings {
-    DetectionSettings::new(&job.model, LOWEST_SCORE, None).for_scoring(most_truths(job))
+    DetectionSettings::new(&job.model, LOWEST_SCORE, None).for_scoring(&job.model, most_truths(job))
 }
 
 fn wants_map50_95(job: &Job) -> bool {

@@ -19,7 +19,7 @@ from coco import ground_truth, results_of_test, score
 from models import darknet
 from pycocotools import mask
 
-from cfg import read_cfg, write_cfg
+from cfg import read_cfg
 
 CHECKPOINTS = [
     Path(path).resolve()
@@ -29,8 +29,8 @@ CHECKPOINTS = [
 TOLERANCE = 0.002
 # How many of the original's best detections are compared box by box, or serve as labels.
 BEST = 200
-# Ultralytics cannot run anchor-based YOLOv5. These are mAP50-95 and mAP50 in a square letterbox.
-PUBLISHED = {"yolov5n": [0.355, 0.544]}
+# Ultralytics cannot run anchor-based YOLOv5. These are its mAP50-95 and mAP50 on the sample.
+KNOWN = {"yolov5n": [0.355, 0.544]}
 
 
 class Comparison:
@@ -116,11 +116,9 @@ def test_an_imported_checkpoint_scores_as_the_original(checkpoint, shared, tmp_p
     run, pairs = Comparison(checkpoint, shared, tmp_path), {}
     head = run.sections[-1]
     if head.name == "detect_anchors":
-        if checkpoint.stem not in PUBLISHED:
+        if checkpoint.stem not in KNOWN:
             pytest.skip("its score is not known")
-        del run.sections[0].options["letter_box_stride"]
-        write_cfg(tmp_path / run.model[1], run.sections)
-        pairs["published"] = score(run.truth(), run.valid("-nms", 0.6)), PUBLISHED[checkpoint.stem]
+        pairs["known"] = score(run.truth(), run.valid()), KNOWN[checkpoint.stem]
     else:
         for nms in [True, False] if head.integer("one_to_one", 0) else [True]:
             flags = [] if nms else ["-one_to_one"]

@@ -79,6 +79,9 @@ pub fn describe(context: &mut Context<'_>, objective: Arc<dyn Objective>) -> Res
         max_detections: default_threshold
             .map(|_| section.count("max_detections", 300, 1..=limits::DETECTIONS))
             .transpose()?,
+        validation_margin: default_threshold.is_some()
+            && context.model.net.letter_box_stride.is_some()
+            && section.flag("validation_margin", section.name == "detect")?,
     };
     context.kind = LayerKind::Head(HeadLayer { objective, options });
     Ok(())

@@ -38,7 +38,7 @@ pub fn run(
     let inference = InferenceOptions { nms: inference.nms.or(default_nms), ..inference.clone() };
     let detection = inference.detection(&model, SCORE_THRESHOLD)?;
     let most_truths = detection.selection.map_or(0, |_| most_truths(&dataset, names.len()));
-    let mut detection = detection.for_scoring(most_truths);
+    let mut detection = detection.for_scoring(&model, most_truths);
     let mut session = inference.open_for_set(&model, &dataset, &detection)?;
     detection.class_map = data.map.as_deref().map(class_map::read).transpose()?;
     // Suppress in pixels, as Darknet does: DIoU's distance between centres depends on the unit.

@@ -61,8 +61,6 @@ fn the_head_s_keys_and_the_flags_choose_among_the_boxes() {
 #[test]
 fn map_counts_every_class_of_a_box_and_a_whole_crowd() {
     let project = anchored("anchors=8,8 max_detections=1");
-    let cfg = project.text("net.cfg").replace("letter_box_stride=8\n", "");
-    project.write("net.cfg", cfg);
     project.write("images/2.ppm", picture(4, 4, &[((3, 3), [255, 0, 255])]));
     project.write("images/2.txt", "0 0.875 0.875 0.25 0.25\n1 0.875 0.875 0.25 0.25\n");
     let run = project.succeed(&format!("detector map {MODEL} -json map.json -report report"));
@@ -77,7 +75,7 @@ fn map_counts_every_class_of_a_box_and_a_whole_crowd() {
 
 #[test]
 fn scoring_leaves_a_border_and_pads_sixteen_images_alike() {
-    let project = anchored("anchors=8,8");
+    let project = anchored("anchors=8,8 validation_margin=1");
     project.write("net.cfg", project.text("net.cfg").replace("box_stride=8", "box_stride=16"));
     project.write("net.data", format!("{}eval=imagenet\nresults=.\n", squares::DATA));
     project.write("images/3.ppm", picture(4, 2, &[((3, 1), BLUE)]));
