@@ -1,4 +1,4 @@
-//! Exported functions that run the commands `detector train`, `map`, `test` and `init`, and `import`.
+//! Exported functions that run the commands `train`, `map`, `test`, `init` and `import`.
 
 use super::arguments::{self, CStrPtr, count, if_positive, null_arg, require_fraction};
 use super::boundary::{ffi_guard, ffi_guard_or, flush_callers_output, without_sigpipe};
