@@ -154,6 +154,18 @@ fn init_changes_only_what_it_is_asked_to() {
 }
 
 #[test]
+fn on_a_cpu_only_networks_of_blocks_recompute_without_need() {
+    let project = labelled_images();
+    for (model, recomputes) in [("yolo11n", true), ("yolov4-tiny", false)] {
+        project.succeed(&format!("detector init set -model {model} -size 64 -out_dir {model}"));
+        let files = format!("{model}/obj.data {model}/{model}.cfg");
+        let run = project.succeed(&format!("detector plan {files} -nogpu"));
+        assert_eq!(run.stdout.contains("recomputing activations"), recomputes, "{}", run.stdout);
+        assert!(!run.stderr.contains("to fit the memory"), "{}", run.stderr);
+    }
+}
+
+#[test]
 fn a_checkpoint_gives_init_both_the_network_and_its_weights() {
     let project = labelled_images();
     project.write("pets.pt", checkpoint::detector(&["cat", "odd", "dog"]).saved());
