@@ -3,6 +3,7 @@
 import json
 
 import cv2
+import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
@@ -41,6 +42,15 @@ def results_of_test(path, truth):
         }
         for number, record in enumerate(json.loads(path.read_text()), 1)
         for found in record["objects"]
+    ]
+
+
+def results_of_valid(folder):
+    """Converts the file that `detector valid` writes with `eval=imagenet`."""
+    rows = np.loadtxt(folder / "imagenet-detection.txt", ndmin=2).tolist()
+    return [
+        {"image_id": int(n), "category_id": int(c) - 1, "bbox": [x, y, r - x, b - y], "score": s}
+        for n, c, s, x, y, r, b in rows
     ]
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from coco import ground_truth, results_of_test, score
+from coco import ground_truth, results_of_test, results_of_valid, score
 from models import darknet
 from pycocotools import mask
 
@@ -88,16 +88,7 @@ class Comparison:
 
     def valid(self, *flags):
         darknet(self.folder, "detector", "valid", *self.model, *flags)
-        rows = np.loadtxt(self.folder / "imagenet-detection.txt", ndmin=2).tolist()
-        return [
-            {
-                "image_id": int(n),
-                "category_id": int(c) - 1,
-                "bbox": [x, y, r - x, b - y],
-                "score": s,
-            }
-            for n, c, s, x, y, r, b in rows
-        ]
+        return results_of_valid(self.folder)
 
 
 def best(detections):

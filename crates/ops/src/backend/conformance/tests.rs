@@ -142,7 +142,8 @@ fn a_small_error_is_caught() {
             update.tensors[0].decay *= 1.01;
         }
     });
-    assert_eq!(failures(backend, "Update").len(), 5);
+    // Every case whose step is not skipped.
+    assert_eq!(failures(backend, "Update").len(), 10);
 }
 
 #[test]
