@@ -8,6 +8,7 @@ use super::inference_session::InferenceSession;
 use crate::detect::Network;
 use crate::error::Result;
 use crate::geometry::Size;
+use crate::model::LayerKind;
 use crate::objective::Head;
 use std::sync::Arc;
 
@@ -47,8 +48,7 @@ impl ForwardPass {
                 let head =
                     session.heads().map(|(head, _)| head).find(|head| head.layer == layer).cloned();
                 let floats_per_image = describe::output_floats(&model, layer);
-                let holds_logits =
-                    head.as_ref().is_some_and(|head| head.objective.anchors().is_none());
+                let holds_logits = matches!(&model.layers[layer].kind, LayerKind::Head(head) if head.options.selection.is_some());
                 let (blank, floats) =
                     (if holds_logits { BLANK_LOGIT } else { 0.0 }, CArray::zeroed(0)?);
                 outputs.push(Output { layer, head, floats_per_image, blank, floats });

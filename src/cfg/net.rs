@@ -53,19 +53,24 @@ pub fn parse(section: &Section, problems: &mut TrainingProblems) -> Result<(Net,
     let length = length(training);
     let recipe = Recipe::parse(training, length);
     let letter_box = section.flag("letter_box", false)?;
+    let letter_box_stride = letter_box_stride(section)?;
     let net = Net {
         input: Shape::new(side("width")?, side("height")?, channels),
         batch,
         subdivisions,
         length,
-        letter_box_stride: letter_box_stride(section)?,
+        letter_box_stride,
         augment: augment::parse(training, letter_box),
         letter_box,
         letter_box_fill: match section.get::<i64>("letter_box_fill")? {
             Some(_) => Some(section.count("letter_box_fill", 0, 0..=255)? as u8),
             None => None,
         },
-        resize_step: training.count("resize_step", 32, 1..=limits::SIDE),
+        resize_step: training.count(
+            "resize_step",
+            letter_box_stride.unwrap_or(32),
+            1..=limits::SIDE,
+        ),
         dynamic_minibatch: training.flag("dynamic_minibatch", false),
         max_chart_loss: training.float("max_chart_loss", 20.0),
     };

@@ -198,6 +198,13 @@ fn a_fault_in_what_only_training_reads_stops_only_training() {
 }
 
 #[test]
+fn resize_step_defaults_to_the_letter_box_stride() {
+    let step = |keys| parse(&format!("{NET} {keys} {HEAD}")).unwrap().net.resize_step;
+    let stated = "letter_box=1 letter_box_stride=64 resize_step=128";
+    assert_eq!(["", "letter_box=1 letter_box_stride=64", stated].map(step), [32, 64, 128]);
+}
+
+#[test]
 fn steps_beside_a_stated_policy_and_with_fractions_are_no_error() {
     let training = |keys| parse(&format!("{NET} {keys} {HEAD}")).unwrap().training;
     assert_eq!(training("policy=steps steps=80.0,89.1 scales=.1,.1"), TrainingProblems::default());

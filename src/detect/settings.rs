@@ -1,14 +1,13 @@
 //! How a [`Detector`](super::Detector) resizes images and chooses among the boxes.
 
 use super::{Selection, Suppression};
-use crate::image::{Fit, Padding};
+use crate::image::{DEFAULT_FILL, Fit, Padding};
 use crate::model::{Model, Net};
 
 /// The overlap above which a box is suppressed, unless the cfg or a command says otherwise.
 const DEFAULT_NMS_THRESHOLD: f32 = 0.45;
 /// The score above which a [`Selection`] is scored.
 const LOWEST_SELECTED_SCORE: f32 = 0.001;
-const MID_GREY: u8 = 128;
 
 /// Which boxes non-maximum suppression compares.
 #[derive(Clone, Copy, Debug)]
@@ -47,12 +46,16 @@ impl DetectionSettings {
             skipped_classes: Vec::new(),
         };
         let Ok(head) = model.detector() else { return settings };
-        if head.needs_nms || nms.is_some() {
-            let overlap = nms.or(head.nms_threshold).unwrap_or(DEFAULT_NMS_THRESHOLD);
+        if head.selection.is_none_or(|options| options.needs_nms) || nms.is_some() {
+            let own = head.selection.map_or(DEFAULT_NMS_THRESHOLD, |options| options.nms_threshold);
+            let overlap = nms.unwrap_or(own);
             settings.nms = Nms::ByClass(Suppression::of_kind(head.nms, head.beta_nms, overlap));
         }
-        let selection = |max_detections| Selection { every_class: !head.needs_nms, max_detections };
-        Self { selection: head.max_detections.map(selection), ..settings }
+        let selection = head.selection.map(|options| Selection {
+            every_class: !options.needs_nms,
+            max_detections: options.max_detections,
+        });
+        Self { selection, ..settings }
     }
 
     /// Adapts the settings to measuring mAP on images with up to `most_truths` labelled boxes.
@@ -64,7 +67,7 @@ impl DetectionSettings {
             self.threshold = LOWEST_SELECTED_SCORE;
         }
         if let Fit::Padded(padding) = &mut self.fit {
-            padding.margin = model.detector().is_ok_and(|head| head.validation_margin);
+            padding.margin = model.detector().is_ok_and(|head| head.has_validation_margin());
         }
         self
     }
@@ -80,6 +83,6 @@ impl DetectionSettings {
 pub fn letterbox(net: &Net) -> Fit {
     match (net.letter_box_fill, net.letter_box_stride) {
         (None, None) => Fit::Letterbox,
-        (fill, stride) => Fit::Padded(Padding::new(fill.unwrap_or(MID_GREY), stride)),
+        (fill, stride) => Fit::Padded(Padding::new(fill.unwrap_or(DEFAULT_FILL), stride)),
     }
 }

@@ -66,15 +66,16 @@ pub fn onnx(model: &Model, parameters: &[f32], names: &[String]) -> Result<Vec<u
 
 /// What a program must know to prepare images and to choose among the boxes as we do.
 fn metadata(model: &Model, names: &[String]) -> Result<Vec<proto::Entry>> {
-    let (net, head) = (&model.net, model.detector()?);
+    let (net, selection) = (&model.net, model.detector()?.selection);
+    let with_nms = selection.filter(|options| options.needs_nms);
     let entries = [
         ("names", Some(serde_json::json!(names).to_string())),
         ("letter_box", Some(u8::from(net.letter_box).to_string())),
         ("model_version", Some(MODEL_VERSION.to_string())),
         ("letter_box_fill", net.letter_box_fill.map(|fill| fill.to_string())),
-        ("nms", (!head.needs_nms).then(|| "0".to_owned())),
-        ("nms_threshold", head.nms_threshold.filter(|_| head.needs_nms).map(|iou| iou.to_string())),
-        ("max_detections", head.max_detections.map(|most| most.to_string())),
+        ("nms", selection.filter(|options| !options.needs_nms).map(|_| "0".to_owned())),
+        ("nms_threshold", with_nms.map(|options| options.nms_threshold.to_string())),
+        ("max_detections", selection.map(|options| options.max_detections.to_string())),
     ];
     let entry = |(key, value): (&str, _)| Some(proto::Entry { key: key.to_owned(), value: value? });
     Ok(entries.into_iter().filter_map(entry).collect())

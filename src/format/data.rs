@@ -127,12 +127,12 @@ impl DataFile {
         self.train.clone()?.or_else(default).ok_or_else(|| self.missing_key_error("train"))
     }
 
-    /// The validation list. It never defaults to the training list, which would inflate mAP.
     /// Whether a validation set is named, though it may not exist.
     pub fn has_valid(&self) -> bool {
         !matches!(self.valid, Ok(None))
     }
 
+    /// The validation list. It never defaults to the training list, which would inflate mAP.
     pub fn valid(&self) -> Result<ImageList> {
         self.valid.clone()?.ok_or_else(|| self.missing_key_error("valid"))
     }

@@ -49,6 +49,10 @@ pub struct Record {
     /// 0 if they have not been measured.
     pub best_map50_95: f32,
     pub map50_95: f32,
+    /// The iterations that had been completed when the optimiser's moments were last 0.
+    pub moments_start: u64,
+    /// The epoch, from 1, of the highest score. 0 if there is none, or the run has no epochs.
+    pub best_epoch: u64,
 }
 
 /// The sections that hold floats. A missing section reads as empty.
@@ -157,17 +161,12 @@ pub fn have_same_bytes(one: &Path, other: &Path) -> bool {
 pub struct StateWriter<'a>(Checksummed<&'a mut dyn Write>);
 
 impl<'a> StateWriter<'a> {
-    /// A run that uses nothing newer gets version 1, which earlier releases can resume from.
     pub fn begin(out: &'a mut dyn Write, record: Record) -> io::Result<Self> {
-        let whole = bytemuck::bytes_of(&record);
-        let (old, new) = whole.split_at(RECORD_BYTES_OF_VERSION_1);
-        let is_old = new.iter().all(|&byte| byte == 0);
-        let (version, record) = if is_old { (1, old) } else { (VERSION, whole) };
         let mut out = Checksummed::new(out);
-        out.write_all(bytemuck::bytes_of(&Preamble { magic: MAGIC, version }))?;
-        let header = SectionHeader { tag: RECORD_TAG, bytes: record.len() as u64 };
+        out.write_all(bytemuck::bytes_of(&Preamble { magic: MAGIC, version: VERSION }))?;
+        let header = SectionHeader { tag: RECORD_TAG, bytes: size_of::<Record>() as u64 };
         out.write_all(bytemuck::bytes_of(&header))?;
-        out.write_all(record)?;
+        out.write_all(bytemuck::bytes_of(&record))?;
         Ok(Self(out))
     }
 
@@ -312,20 +311,32 @@ mod tests {
 
     #[test]
     fn the_layout_is_the_documented_one() {
-        let record = Record { seed: 9, evaluations_since_best: 3, ..Record::default() };
-        let run: &[u8] = bytemuck::bytes_of(&[0_u64, 9, 0, 0, 0, 0, 0, 0, 0, 3]);
-        let start = b"darknetstate\x01\0\0\0run     \x50\0\0\0\0\0\0\0";
-        let expected = with_checksum(&[start, run, b"momentum\x04\0\0\0\0\0\0\0\0\0\x80\x3f"]);
-        assert_eq!(bytes_of_state(record, &[(Array::Momentum, &[1.0])]), expected);
+        let plain = Record { seed: 9, evaluations_since_best: 3, ..Record::default() };
+        let newer = Record { iteration: 7, epoch_images: 5, optimizer: 3, ..plain };
+        let newer = Record { moments_start: 4, best_epoch: 2, ..newer };
+        for (record, newer_words) in [(plain, [0_u64; 6]), (newer, [7, 5, 3, 0, 4, 2])] {
+            let expected = with_checksum(&[
+                b"darknetstate\x02\0\0\0run     \x80\0\0\0\0\0\0\0",
+                bytemuck::bytes_of(&[0_u64, 9, 0, 0, 0, 0, 0, 0, 0, 3]),
+                bytemuck::bytes_of(&newer_words),
+                b"momentum\x04\0\0\0\0\0\0\0\0\0\x80\x3f",
+            ]);
+            assert_eq!(bytes_of_state(record, &[(Array::Momentum, &[1.0])]), expected);
+            assert_eq!(open(&expected).unwrap().record(), record);
+        }
     }
 
     #[test]
-    fn a_record_with_newer_fields_has_version_2() {
-        let record = Record { iteration: 7, epoch_images: 5, optimizer: 3, ..Record::default() };
-        let run: &[u8] = bytemuck::bytes_of(&[0_u64, 0, 0, 0, 0, 0, 0, 0, 0, 0, 7, 5, 3, 0]);
-        let expected = with_checksum(&[b"darknetstate\x02\0\0\0run     \x70\0\0\0\0\0\0\0", run]);
-        assert_eq!(bytes_of_state(record, &[]), expected);
-        assert_eq!(open(&expected).unwrap().record(), record);
+    fn version_1_reads_with_the_newer_fields_0() {
+        let bytes = with_checksum(&[
+            b"darknetstate\x01\0\0\0run     \x50\0\0\0\0\0\0\0",
+            bytemuck::bytes_of(&[0_u64, 9, 0, 0, 0, 0, 0, 0, 0, 3]),
+            b"momentum\x04\0\0\0\0\0\0\0\0\0\x80\x3f",
+        ]);
+        let (state, mut momentum) = (open(&bytes).unwrap(), [0.0]);
+        state.read(Array::Momentum, 0, &mut momentum).unwrap();
+        let record = Record { seed: 9, evaluations_since_best: 3, ..Record::default() };
+        assert_eq!((state.record(), momentum), (record, [1.0]));
     }
 
     #[test]
@@ -342,7 +353,7 @@ mod tests {
     #[test]
     fn a_later_release_s_additions_are_skipped_and_its_version_is_told_apart() {
         let additions: &[&[u8]] =
-            &[b"novelty \x03\0\0\0\0\0\0\0abc", b"run     \x78\0\0\0\0\0\0\0", &[7; 0x78]];
+            &[b"novelty \x03\0\0\0\0\0\0\0abc", b"run     \x88\0\0\0\0\0\0\0", &[7; 0x88]];
         let of_version = |number: &[u8]| with_checksum(&[&MAGIC, number, &additions.concat()]);
         assert_eq!(open(&of_version(b"\x02\0\0\0")).unwrap().record().seed, 0x0707_0707_0707_0707);
         assert!(matches!(open(&of_version(b"\x03\0\0\0")), Err(Unusable::FromLaterRelease(_))));

@@ -15,6 +15,9 @@ pub enum Fit {
     Padded(Padding),
 }
 
+/// The grey of padding if the cfg names none: Darknet's 0.5, as a byte.
+pub const DEFAULT_FILL: u8 = 128;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Padding {
     /// The border's grey level.

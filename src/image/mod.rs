@@ -29,7 +29,7 @@ pub use decode::{DecodeRequest, check_channels, decode};
 pub use draw::{Colour, Point, class_colour};
 pub use encode::{write_jpeg, write_png};
 pub use filter::{Blur, add_noise};
-pub use fit::{Fit, Padding, Span, letterbox_size};
+pub use fit::{DEFAULT_FILL, Fit, Padding, Span, letterbox_size};
 pub use header::Header;
 pub use orientation::Orientation;
 pub use picture::Picture;

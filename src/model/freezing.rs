@@ -81,6 +81,7 @@ impl Model {
             }
         }
         Update {
+            max_loss_scale: self.loss_scales().most,
             optimizer: self.recipe.optimizer,
             tensors: trainables.into_iter().flatten().collect(),
             max_norm: self.recipe.max_norm,

@@ -23,7 +23,7 @@ pub use start::{Initializer, Start};
 use crate::error::{Error, Result, Warning};
 use crate::format::training_keys::TrainingProblems;
 use crate::geometry::Size;
-use crate::objective::Objective;
+use crate::objective::{LossScales, Objective};
 use crate::ops::{Grids, Shape};
 use crate::recipe::Recipe;
 use std::ops::Range;
@@ -58,6 +58,12 @@ impl Model {
             NodeKind::Head(objective) => Some((node.layer, objective)),
             _ => None,
         })
+    }
+
+    /// One scale serves all heads, so it is that of the head whose gradients overflow first.
+    pub fn loss_scales(&self) -> LossScales {
+        let scales = self.trained_heads().map(|(_, head)| head.loss_scales());
+        scales.min_by(|a, b| a.start.total_cmp(&b.start)).unwrap_or(LossScales::FOR_SUMS)
     }
 
     /// The sizes of the feature maps that the head at `layer` reads, at the cfg's input size.

@@ -40,12 +40,24 @@ pub struct DetectorOptions {
     pub max_boxes: Option<usize>,
     pub nms: NmsKind,
     pub beta_nms: f32,
-    /// `None` for Darknet's heads, which leave the overlap threshold to each command.
-    pub nms_threshold: Option<f32>,
+    /// `None` for Darknet's heads, which keep every box and leave NMS's threshold to each command.
+    pub selection: Option<SelectionOptions>,
+}
+
+impl DetectorOptions {
+    pub fn has_validation_margin(&self) -> bool {
+        self.selection.is_some_and(|options| options.validation_margin)
+    }
+}
+
+/// How `[detect]` and `[detect_anchors]` choose among their boxes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct SelectionOptions {
+    pub nms_threshold: f32,
     /// False for a one-to-one head, which predicts each object once.
     pub needs_nms: bool,
-    /// The most detections in an image. `None` for Darknet's heads, which keep all.
-    pub max_detections: Option<usize>,
+    /// The most detections in an image.
+    pub max_detections: usize,
     /// Scores are measured with a border of half a `letter_box_stride` around each image.
     pub validation_margin: bool,
 }

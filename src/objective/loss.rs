@@ -4,6 +4,20 @@ use super::Objective;
 use crate::ops::LossSums;
 use std::ops::RangeInclusive;
 
+/// The factors on a loss that keep its gradients within the range of float16.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct LossScales {
+    pub start: f32,
+    pub most: f32,
+}
+
+impl LossScales {
+    /// Darknet's losses are sums over cells and images, so their gradients are already large.
+    pub const FOR_SUMS: Self = Self { start: 4.0, most: 1024.0 };
+    /// A mean over thousands of cells has gradients near 1e-7, and float16's least normal is 6e-5.
+    pub const FOR_MEANS: Self = Self { start: 4096.0, most: 65536.0 };
+}
+
 /// The values that a cfg may give as the gain of a part.
 pub(super) const GAINS: RangeInclusive<f32> = 0.0..=10_000.0;
 

@@ -10,7 +10,7 @@ pub mod task_aligned;
 pub mod yolo;
 pub mod yolov5;
 
-pub use loss::{Loss, LossPart};
+pub use loss::{Loss, LossPart, LossScales};
 
 use crate::error::{Error, Result, Warning};
 use crate::format::cfg::Section;
@@ -61,6 +61,10 @@ pub trait Objective: HeadKernels + Any {
     /// The head's part of the printed loss, summed over the images of one mini-batch.
     fn printed_loss(&self, sums: &LossSums) -> f32 {
         sums.0[..self.loss_parts().len()].iter().sum()
+    }
+
+    fn loss_scales(&self) -> LossScales {
+        LossScales::FOR_SUMS
     }
 
     /// Whether the head's loss is left out of what is printed.

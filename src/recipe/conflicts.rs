@@ -48,6 +48,12 @@ pub fn check(keys: &mut TrainingKeys) {
     refuse("momentum", is_adamw && section.has("B1"), "on AdamW beside `B1`");
     refuse("warmup_momentum", is_adamw, &with_optimizer);
     refuse("warmup_momentum", is_on(section, "adam"), "with adam=1");
+    for key in ["B1", "B2", "eps", "warmup_momentum"] {
+        if optimizer == "auto" && section.has(key) {
+            let cause = format!("`{key}` has no effect on one of optimizer=auto's two choices");
+            keys.fail(section.error(key, cause).remedy("name the optimiser, or delete the line"));
+        }
+    }
 }
 
 /// Whether the section sets `key` to anything but 0.

@@ -30,8 +30,7 @@ pub struct Recipe {
     /// With `optimizer=auto`, this is final only after `choose_optimizer`.
     pub optimizer: Optimizer,
     automatic: Option<Automatic>,
-    /// The `momentum` key, which the console shows whatever the optimiser.
-    pub momentum: f32,
+    momentum: f32,
     pub weight_decay: f32,
     /// The L2 norm to which an iteration's gradients are clipped, or infinity.
     pub max_norm: f32,
@@ -41,8 +40,14 @@ pub struct Recipe {
     /// The factor by which batch norm's old rolling statistics are multiplied at each mini-batch.
     pub rolling_momentum: f32,
     pub best_metric: Metric,
-    /// The number of evaluations without a better `best_metric` that end the run.
-    pub patience: Option<u64>,
+    pub patience: Option<Patience>,
+}
+
+/// How long a run goes on without a better `best_metric`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Patience {
+    Evaluations(u64),
+    Epochs(u64),
 }
 
 /// How long a run lasts.
@@ -147,7 +152,11 @@ impl Recipe {
             average: MovingAverage::parse(keys),
             rolling_momentum,
             best_metric: keys.word("best_metric", &METRICS),
-            patience: Some(keys.iterations("patience", 0)).filter(|&count| count > 0),
+            patience: match (keys.iterations("patience", 0), length) {
+                (0, _) => None,
+                (count, Length::Iterations(_)) => Some(Patience::Evaluations(count)),
+                (count, Length::Epochs(_)) => Some(Patience::Epochs(count)),
+            },
         }
     }
 
@@ -171,6 +180,14 @@ impl Recipe {
             Optimizer::AdamW(_) => "AdamW",
             Optimizer::Nesterov => "Nesterov SGD",
             Optimizer::MuSgd => "MuSGD",
+        }
+    }
+
+    /// The momentum after the warm-up, or AdamW's first beta.
+    pub const fn momentum(&self) -> f32 {
+        match self.optimizer {
+            Optimizer::AdamW(adam) => adam.b1,
+            _ => self.momentum,
         }
     }
 

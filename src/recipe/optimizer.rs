@@ -102,8 +102,9 @@ impl OptimizerKeys {
             Name::AdamW => keys.float_within("momentum", 0.9, BETAS),
             _ => keys.float_within("momentum", 0.937, BETAS),
         };
+        let sets_beta = name != Name::Darknet && keys.section.has("momentum");
         let adam = Adam {
-            b1: keys.float_within("B1", if name == Name::AdamW { momentum } else { 0.9 }, BETAS),
+            b1: keys.float_within("B1", if sets_beta { momentum } else { 0.9 }, BETAS),
             b2: keys.float_within("B2", 0.999, BETAS),
             epsilon: keys.float("eps", if name == Name::Darknet { 1e-6 } else { 1e-8 }),
         };

@@ -162,6 +162,7 @@ impl Blueprint {
             assignments: vec![vec![Assignment::default(); capacity.assignments]; capacity.heads],
             losses: vec![LossSums::default(); capacity.floats(Store::Losses) / LossSums::FLOATS],
             is_averaging: false,
+            moments_start: 0,
             model,
             backend,
             workload,
@@ -172,8 +173,8 @@ impl Blueprint {
     }
 
     fn required_capacity(&self) -> Capacity {
-        let (model, mut capacity) = (&self.model, Capacity::default());
-        let mut outputs = 0;
+        let mut capacity = Capacity { programs: self.programs.len(), ..Capacity::default() };
+        let (model, mut outputs) = (&self.model, 0);
         for (kind, lowered, plan) in &self.programs {
             capacity.block_bytes = capacity.block_bytes.max(plan.bytes);
             capacity.table_bytes += plan.needs.tables;

@@ -55,6 +55,8 @@ pub struct Session {
     assignments: Vec<Vec<Assignment>>,
     losses: Vec<LossSums>,
     is_averaging: bool,
+    /// The iterations that had been completed when the optimiser's moments were last 0.
+    pub moments_start: u64,
 }
 
 /// A forward (and backward) pass, or an update.
@@ -117,8 +119,11 @@ impl Session {
         let inference = self.workload.inference.as_ref();
         let kind = inference.map(|inference| ProgramKind::Run(inference.variant(size)));
         if let Some(index) = self.unloaded.iter().position(|program| Some(program.0) == kind) {
-            let (program, timed) = (self.unloaded.remove(index), self.programs[0].timing.is_some());
+            let (program, timed) =
+                (self.unloaded[index].clone(), self.programs[0].timing.is_some());
             self.programs.push(LoadedProgram::load(&mut *self.backend, program, timed)?);
+            // Only now, so that a load that fails, as on a full card, can be tried again.
+            self.unloaded.remove(index);
         }
         let index = self.programs.iter().position(|program| Some(program.kind) == kind);
         self.predicting = index.ok_or_else(|| unplanned_error("an input of this size"))?;

@@ -1,11 +1,12 @@
 //! Tests of planning, and of loading and saving weights.
 
 use super::*;
-use crate::backend::Plan;
+use crate::backend::{Footprint, Needs, Plan, StepTimes};
 use crate::cfg::shipped;
 use crate::format::cfg::Cfg;
 use crate::geometry::Size;
 use crate::model::Task;
+use crate::ops::{Constraints, Program};
 
 fn model(text: &str) -> Arc<Model> {
     Arc::new(Model::from_cfg(&Cfg::parse("net.cfg".as_ref(), text.as_bytes()).unwrap()).unwrap())
@@ -210,4 +211,64 @@ fn an_op_that_a_backend_lacks_is_refused_by_name_and_line() {
         lacking("Conv").unwrap_err().starts_with("net.cfg:5: gpu cannot run this layer's `Conv`")
     );
     assert!(lacking("HeadOutput").unwrap_err().contains("`yolo` op; run on the CPU"));
+}
+
+/// The reference backend, but for a second load that fails.
+struct BrieflyFull(Box<dyn Backend>, usize);
+
+impl Backend for BrieflyFull {
+    fn name(&self) -> String {
+        self.0.name()
+    }
+
+    fn constraints(&self) -> Constraints {
+        self.0.constraints()
+    }
+
+    fn needs(&mut self, program: &Program) -> Result<Needs> {
+        self.0.needs(program)
+    }
+
+    fn footprint(&self, capacity: &Capacity) -> Footprint {
+        self.0.footprint(capacity)
+    }
+
+    fn allocate(&mut self, capacity: &Capacity) -> Result<()> {
+        self.0.allocate(capacity)
+    }
+
+    fn load(&mut self, program: Program, plan: Plan) -> Result<ProgramId> {
+        self.1 += 1;
+        if self.1 == 2 { Err(Error::new("the card is full")) } else { self.0.load(program, plan) }
+    }
+
+    fn execute(&mut self, id: ProgramId, inputs: &Inputs<'_>, times: StepTimes<'_>) -> Result<()> {
+        self.0.execute(id, inputs, times)
+    }
+
+    fn read(&mut self, store: Store, offset: usize, floats: &mut [f32]) -> Result<()> {
+        self.0.read(store, offset, floats)
+    }
+
+    fn write(&mut self, store: Store, offset: usize, floats: &[f32]) -> Result<()> {
+        self.0.write(store, offset, floats)
+    }
+}
+
+#[test]
+fn a_size_whose_load_failed_is_loaded_at_the_next_try() {
+    let text = "[net] width=8 height=8 channels=3 [conv] filters=6 activation=linear \
+                [yolo] classes=1 anchors=1,1";
+    let (wide, input) = (Size::new(8, 4), InputFormat::Planes);
+    let sizes = vec![Size::new(8, 8), wide];
+    let inference = Some(Inference { sizes, images: 1, input, keep_outputs: false });
+    let backend = Box::new(BrieflyFull(Device::Reference.open().unwrap(), 0));
+    let workload = Workload { training: None, inference };
+    let blueprint = Blueprint::new(model(&text.replace(' ', "\n")), backend, workload).unwrap();
+    assert_eq!(blueprint.capacity().programs, 2);
+    let mut session = blueprint.build().unwrap();
+    assert!(session.set_input_size(wide).unwrap_err().to_string().contains("the card is full"));
+    session.set_input_size(wide).unwrap();
+    session.predict(bytemuck::cast_slice(&[0.0_f32; 8 * 4 * 3])).unwrap();
+    assert_eq!(session.heads().next().unwrap().1.len(), 8 * 4 * 6);
 }

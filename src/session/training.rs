@@ -5,7 +5,7 @@ use crate::backend::Store;
 use crate::error::Result;
 use crate::geometry::Size;
 use crate::model::Task;
-use crate::ops::{Inputs, LossSums, Scalars, Truths};
+use crate::ops::{Inputs, LossSums, Optimizer, Scalars, Truths};
 use crate::recipe::Rates;
 use crate::rng;
 
@@ -113,8 +113,10 @@ impl Session {
         }
         let (Iteration { number, last, rates, .. }, recipe) = (*iteration, &self.model.recipe);
         let average = recipe.average.filter(|_| self.is_averaging);
+        // Darknet's Adam corrects its bias by the run's iteration, however old its moments are.
+        let is_adamw = matches!(recipe.optimizer, Optimizer::AdamW(_));
         let scalars = Scalars {
-            iteration: number as u32,
+            iteration: (if is_adamw { number - self.moments_start } else { number }) as u32,
             skip: (skip || !rates.rate.is_finite()).into(),
             rolling_decay: recipe.rolling_momentum.powi(iteration.mini_batches as i32),
             rate: rates.rate,

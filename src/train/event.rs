@@ -123,7 +123,7 @@ pub enum Ending {
     Finished,
     /// The observer asked to stop. The run can be resumed.
     Stopped,
-    /// The watched metric did not improve for [`Job::patience`](super::Job::patience) evaluations.
+    /// The watched metric did not improve for [`Job::patience`](super::Job::patience).
     NoImprovement,
 }
 

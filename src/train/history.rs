@@ -68,6 +68,8 @@ pub struct History {
     /// Empty if the run does not measure it.
     pub map50_95: Scores,
     pub evaluations_since_best: u64,
+    /// The epoch, from 1, of the highest score. 0 if there is none, or the run has no epochs.
+    pub best_epoch: u64,
 }
 
 impl History {

@@ -10,7 +10,7 @@ use crate::format::list::ImageList;
 use crate::loader::{Dataset, Labels, ScanOptions, check_input};
 use crate::model::{DetectorOptions, Model};
 use crate::os;
-use crate::recipe::{Length, Metric};
+use crate::recipe::{Length, Metric, Patience};
 use crate::session::Device;
 use std::sync::Arc;
 
@@ -124,9 +124,8 @@ impl Job {
         })
     }
 
-    /// The number of evaluations without an improvement that end the run.
-    pub fn patience(&self) -> Option<u64> {
-        self.options.patience.or(self.model.recipe.patience)
+    pub fn patience(&self) -> Option<Patience> {
+        self.options.patience.map(Patience::Evaluations).or(self.model.recipe.patience)
     }
 }
 

@@ -23,6 +23,8 @@ pub struct Outcome<'a> {
     pub loss: Loss,
     /// The loss or a gradient was not finite, so nothing has changed.
     pub skipped: bool,
+    /// In float16, the loss scale after a step that was skipped though its loss was finite.
+    pub lowered_scale: Option<f32>,
     pub averaging: Option<Averaging>,
 }
 
@@ -101,6 +103,8 @@ impl Replicas {
         if self.world.broadcast(self.sessions[0].is_averaging().into()) != 0 {
             self.sessions.iter_mut().for_each(Session::resume_averaging);
         }
+        let moments_start = self.world.broadcast(self.sessions[0].moments_start);
+        self.sessions.iter_mut().for_each(|session| session.moments_start = moments_start);
         let scale = self.sessions[0].backend().loss_scale()?.map_or(0, bytemuck::cast);
         if let scale @ 1.. = self.world.broadcast(scale) {
             self.each(|_, session| session.backend().set_loss_scale(bytemuck::cast(scale)))?;
@@ -142,7 +146,11 @@ impl Replicas {
         let loss = Loss::of(heads(), &self.losses[..sums], images);
         // The heads zero any box gradient that is not finite, so the loss must be checked as well.
         let Updated { skipped, averaging } = self.update(iteration, !loss.total.is_finite())?;
-        Ok(Some(Outcome { losses: &self.losses[..sums], loss, skipped, averaging }))
+        let lowered_scale = match skipped && loss.total.is_finite() {
+            true => self.first().backend().loss_scale()?.map(|[scale, _]| scale),
+            false => None,
+        };
+        Ok(Some(Outcome { losses: &self.losses[..sums], loss, skipped, lowered_scale, averaging }))
     }
 
     /// Trains one mini-batch on each of the first `devices` devices. The assignment is fixed, so

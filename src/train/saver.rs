@@ -49,6 +49,7 @@ impl Saver {
             map: or_nan(history.map.latest),
             average_loss: or_nan(history.average_loss),
             evaluations_since_best: history.evaluations_since_best,
+            best_epoch: history.best_epoch,
             best_map50_95: history.map50_95.best.unwrap_or(0.0),
             map50_95: history.map50_95.latest.unwrap_or(0.0),
             iteration: if self.settings.epoch_images > 0 { iteration } else { 0 },

@@ -85,6 +85,8 @@ impl<'a> Trainer<'a> {
         if let Some(saver) = &self.saver {
             let session = self.replicas.first();
             session.initialize(starting_point.seed)?;
+            session.backend().set_loss_scale([self.job.model.loss_scales().start, 0.0])?;
+            session.moments_start = self.completed;
             if let (Some(path), Some(mut weights)) =
                 (&self.job.options.weights, starting_point.weights)
             {

@@ -40,8 +40,8 @@ impl Snapshot<'_> {
 
     pub fn write_state(&mut self, out: &mut dyn Write, record: Record) -> io::Result<()> {
         let delivers_average = self.session.delivers_average();
-        let mut state =
-            StateWriter::begin(out, Record { holds_average: delivers_average.into(), ..record })?;
+        let (holds_average, moments_start) = (delivers_average.into(), self.session.moments_start);
+        let mut state = StateWriter::begin(out, Record { holds_average, moments_start, ..record })?;
         state.add_array(Array::LossHistory, bytemuck::cast_slice(self.history.losses.points()))?;
         state
             .add_array(Array::MapHistory, bytemuck::cast_slice(self.history.map.curve.points()))?;
@@ -88,9 +88,10 @@ pub fn restore_optimiser(
     let recipe = &session.model().recipe;
     let same_len =
         |entry: &State| state.floats(entry.array) == session.optimized_floats(entry.store);
-    let mut arrays = Vec::new();
+    let (mut arrays, mut moments_start) = (Vec::new(), completed);
     if state.record().optimizer == state_code(recipe.optimizer) && ALL_STATE.iter().all(same_len) {
         arrays.extend(ALL_STATE);
+        moments_start = state.record().moments_start.min(completed);
     } else {
         let warning = Warning::new("the state is that of another optimiser or other layers");
         let warning = warning.in_file(state.path()).remedy("resuming with fresh momentum");
@@ -103,6 +104,7 @@ pub fn restore_optimiser(
         arrays.push(AVERAGE);
         session.resume_averaging();
     }
+    session.moments_start = moments_start;
     let batch_ratio = session.model().net.batch as f32 / state.record().batch.max(1) as f32;
     arrays.retain(|entry| state.floats(entry.array) > 0);
     for State { array, store, batch_power } in arrays {
@@ -135,6 +137,7 @@ pub fn restore_history(state: &StateFile, validation_fingerprint: u64) -> Result
             history.map50_95.best = Some(record.best_map50_95);
         }
         history.evaluations_since_best = record.evaluations_since_best;
+        history.best_epoch = record.best_epoch;
     }
     Ok(history)
 }

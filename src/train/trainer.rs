@@ -8,6 +8,7 @@ use super::validation::Validation;
 use super::{Ending, Event, History, Job, Observer, Progress, Step, Summary, Timetable};
 use crate::collective::World;
 use crate::error::Result;
+use crate::recipe::Patience;
 use crate::session::Session;
 use std::time::Instant;
 
@@ -91,7 +92,7 @@ impl Trainer<'_> {
         self.completed = number;
 
         let (loss, history, pacing) = (outcome.loss, &mut self.history, &timetable.pacing);
-        self.divergence.record_step(!outcome.skipped);
+        self.divergence.record_step(!outcome.skipped, outcome.lowered_scale);
         if loss.total.is_finite() {
             history.add_loss(number, timetable.iterations, loss.total);
         }
@@ -150,7 +151,18 @@ impl Trainer<'_> {
     }
 
     fn is_out_of_patience(&self) -> bool {
-        self.job.patience().is_some_and(|patience| self.history.evaluations_since_best >= patience)
+        let History { evaluations_since_best, best_epoch, .. } = self.history;
+        self.job.patience().is_some_and(|patience| match patience {
+            Patience::Evaluations(count) => evaluations_since_best >= count,
+            Patience::Epochs(count) => {
+                best_epoch > 0 && self.epoch().saturating_sub(best_epoch) >= count
+            }
+        })
+    }
+
+    /// The epoch of the last iteration, from 1; or 0 in a run by iterations.
+    fn epoch(&self) -> u64 {
+        self.timetable.epoch_of(self.completed).map_or(0, |epoch| epoch.number)
     }
 
     /// Evaluates, and saves `_best.weights` if it is beaten. Returns false if no mAP was measured.
@@ -161,6 +173,9 @@ impl Trainer<'_> {
         let (map, metric) = (summary.mean_average_precision(), self.job.model.recipe.best_metric);
         let map50_95 = summary.map50_95.map(|map| map as f32);
         self.history.add_maps(self.completed, map as f32, map50_95, metric);
+        if self.history.evaluations_since_best == 0 || self.history.best_epoch == 0 {
+            self.history.best_epoch = self.epoch();
+        }
         let score = Validation::score(&summary, metric);
         let to_beat = self.saver.as_ref().and_then(|saver| saver.best_score);
         let is_best = to_beat.is_none_or(|best| score >= best) && !self.divergence.is_suspect();

@@ -76,8 +76,9 @@ impl Validation {
         let by_map50_95 = (job.model.recipe.best_metric == Metric::Map50To95).then_some(0);
         let words =
             words.chain(net.letter_box_stride.map(|stride| stride as u64)).chain(by_map50_95);
-        let words =
-            words.chain(job.model.detector().is_ok_and(|head| head.validation_margin).then_some(1));
+        let words = words.chain(
+            job.model.detector().is_ok_and(|head| head.has_validation_margin()).then_some(1),
+        );
         words.fold(job.options.iou_thresh.to_bits().into(), rng::bits)
     }
 
@@ -139,7 +140,7 @@ fn detection_settings(job: &Job) -> DetectionSettings {
 }
 
 fn wants_map50_95(job: &Job) -> bool {
-    job.detector.max_detections.is_some() || job.model.recipe.best_metric == Metric::Map50To95
+    job.detector.selection.is_some() || job.model.recipe.best_metric == Metric::Map50To95
 }
 
 fn most_truths(job: &Job) -> usize {

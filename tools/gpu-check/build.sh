@@ -19,7 +19,7 @@ mkdir -p "$folder/shared/modern"
 build darknet build --bin darknet
 build tests test --lib --no-run
 cp tools/gpu-check/*.py tools/bench/cfg.py tools/bench/torch_model.py "$folder"
-cp cfg/yolov4-tiny.cfg cfg/yolov4.cfg "$folder"
+cp cfg/yolov4-tiny.cfg cfg/yolov4.cfg cfg/yolo11.cfg "$folder"
 if [ -d "$shared" ]; then
     cp -R --no-preserve=mode "$shared/golden" "$shared/data/bccd" "$shared/accuracy" "$folder/shared"
     cp -R --no-preserve=mode "$shared/modern/golden" "$folder/shared/modern"

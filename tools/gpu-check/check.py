@@ -140,6 +140,7 @@ def check_all(harness: Harness, gpus: list[str], parts: list[str]) -> None:
             harness.run_checks(training_checks(harness, len(gpus)), workers=2)
     if "memory" in parts:
         harness.run_checks([("memory", partial(training.memory, harness))])
+        harness.run_checks([("memory with rect=1", partial(training.rect_memory, harness))])
     harness.run_checks(
         [(f"speed of {name}", partial(speed, harness, cfg)) for name, cfg in cfgs.items()]
     )

@@ -95,3 +95,26 @@ def memory(harness: Harness) -> str:
     )
     within = abs(device / planned - 1) <= 0.02 and late <= 1.02 * early
     return require(within, figures.format(*mib))
+
+
+def rect_memory(harness: Harness) -> str:
+    """YOLO11n on images of 19 shapes, each of which has a training and a validation graph."""
+    folder = harness.scratch / "shapes"
+    (folder / "backup").mkdir(parents=True)
+    sides = range(32, 321, 32)
+    shapes = sorted({(320, side) for side in sides} | {(side, 320) for side in sides})
+    images = [folder / f"{index}.ppm" for index in range(16 * len(shapes))]
+    for index, image in enumerate(images):
+        width, height = shapes[index // 16]
+        image.write_bytes(b"P6 %d %d 255\n" % (width, height) + bytes(3 * width * height))
+        image.with_suffix(".txt").write_text("0 0.5 0.5 0.5 0.5\n")
+    (folder / "list.txt").write_text("".join(f"{image}\n" for image in images))
+    (folder / "net.names").write_text("box\n")
+    data = "classes=1\ntrain=list.txt\nvalid=list.txt\nnames=net.names\nbackup=backup\n"
+    (folder / "net.data").write_text(data)
+    cfg = harness.cfg(FOLDER / "yolo11.cfg", classes=1, width=320, height=320, epochs=1, rect=1)
+    command: list[str | Path] = [FOLDER / "darknet", "detector", "train", "net.data", cfg]
+    output = harness.run([*command, "-i", "0", "-dont_show"], folder, DARKNET_PRECISION="mixed")
+    device, host = peaks(output, "GPU 0"), peaks(output, "host")
+    figures = "GPU {:.0f} MiB of {:.0f} planned; host {:.0f} MiB of {:.0f}".format(*device, *host)
+    return require(device[0] <= device[1] and host[0] <= host[1], figures)

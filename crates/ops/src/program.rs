@@ -87,7 +87,7 @@ pub struct Inputs<'a> {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
 pub struct Scalars {
     pub dropout_key: u64,
-    /// The iteration being completed, from 1.
+    /// The iteration being completed, from 1. In an update, the t of Adam's bias correction.
     pub iteration: u32,
     /// The index of the mini-batch's first image in its iteration.
     pub first_image: u32,

@@ -18,6 +18,8 @@ pub struct Update {
     /// If true, `Store::Average` exists, and after the step `average = Scalars::average_keep *
     /// average + (1 - Scalars::average_keep) * w` in `tensors` and `rolling`.
     pub average: bool,
+    /// The most to which a backend that scales the loss may raise that scale after the step.
+    pub max_loss_scale: f32,
 }
 
 impl Update {

@@ -15,7 +15,7 @@ use crate::ops::{Inputs, Op, Program};
 use std::ops::Range;
 use std::sync::Arc;
 
-/// The f16 loss scale starts low: Darknet sums gradients over a batch, so they are already large.
+/// The f16 loss scale until `Backend::set_loss_scale` gives the one that suits the model.
 const INITIAL_LOSS_SCALE: f32 = 4.0;
 
 pub struct DeviceState {
@@ -71,8 +71,8 @@ impl DeviceState {
     ) -> Result<ProgramId> {
         let tables = self.layout.tables + self.table_bytes as Address;
         let encoded = encode::encode(program, plan, device, &self.layout, tables);
-        self.table_bytes += encoded.tables.len();
-        if plan.bytes > self.capacity.block_bytes || self.table_bytes > self.capacity.table_bytes {
+        let table_bytes = self.table_bytes + encoded.tables.len();
+        if plan.bytes > self.capacity.block_bytes || table_bytes > self.capacity.table_bytes {
             return Err(Error::new("internal error: a program exceeds the planned memory"));
         }
         // This also waits for earlier runs, whose tensors the timing of cuDNN will overwrite.
@@ -80,6 +80,7 @@ impl DeviceState {
         self.prepared = None;
         let syncs = schedule::synchronize(program, plan, &encoded.tasks, &self.buckets);
         let executable = queue.load(encoded, &syncs, &self.bucket_events, trials)?;
+        self.table_bytes = table_bytes;
         self.programs.push((executable, program.ops().any(|op| matches!(op, Op::Update(_)))));
         Ok(ProgramId(self.programs.len() - 1))
     }

@@ -41,6 +41,13 @@ use streams::Streams;
 /// code of cuDNN's algorithms, and the graphs. Neither library can report this beforehand.
 const UNPLANNED_DEVICE_BYTES: usize = 96 << 20;
 const UNPLANNED_HOST_BYTES: usize = 192 << 20;
+/// The estimates are for up to this many programs, and grow in proportion beyond.
+const PROGRAMS_ESTIMATED: usize = 16;
+
+/// What the estimate `bytes` grows by for so many programs.
+const fn for_more_programs(bytes: usize, programs: usize) -> usize {
+    bytes / PROGRAMS_ESTIMATED * programs.saturating_sub(PROGRAMS_ESTIMATED)
+}
 
 /// Fields are dropped in declaration order, so each comes before the fields that it relies on.
 pub struct Cuda {
@@ -130,7 +137,11 @@ impl Backend for Cuda {
 
     fn footprint(&self, capacity: &Capacity) -> Footprint {
         let host = Arena::footprint(layout::label_bytes(capacity)) + UNPLANNED_HOST_BYTES;
-        Footprint { host, device: Layout::new(capacity, 0).bytes }
+        let more = |bytes| for_more_programs(bytes, capacity.programs);
+        Footprint {
+            host: host + more(UNPLANNED_HOST_BYTES),
+            device: Layout::new(capacity, 0).bytes + more(UNPLANNED_DEVICE_BYTES),
+        }
     }
 
     fn device_memory(&self) -> Result<Option<DeviceMemory>> {
@@ -229,5 +240,16 @@ impl Drop for Cuda {
     fn drop(&mut self) {
         // An error is ignored: once the context has failed, no work is left to wait for.
         let _ = self.card.make_current().and_then(|()| self.queue.streams.main.synchronize());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_allowance_grows_with_the_programs() {
+        let mib = |programs| for_more_programs(UNPLANNED_DEVICE_BYTES, programs) >> 20;
+        assert_eq!([1, 16, 17, 80].map(mib), [0, 0, 6, 384]);
     }
 }

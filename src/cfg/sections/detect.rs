@@ -5,7 +5,8 @@ use super::blocks::{self, Scope};
 use super::{Context, head};
 use crate::error::Result;
 use crate::format::keys::Choice;
-use crate::model::{Builder, NodeId, NodeKind, Start};
+use crate::format::limits;
+use crate::model::{Builder, NodeId, NodeKind, SelectionOptions, Start};
 use crate::objective::task_aligned::{self, Branch};
 use crate::objective::{Objective, yolov5};
 use std::sync::Arc;
@@ -15,6 +16,15 @@ const MAX_LEVELS: usize = 5;
 const NOMINAL_SIDE: f32 = 640.0;
 /// The channel of an anchor's objectness, which follows its box and precedes its classes.
 const OBJECTNESS: usize = 4;
+
+const ANCHOR_FREE_DEFAULTS: SelectionOptions = SelectionOptions {
+    nms_threshold: 0.7,
+    needs_nms: true,
+    max_detections: 300,
+    validation_margin: true,
+};
+const ANCHORED_DEFAULTS: SelectionOptions =
+    SelectionOptions { nms_threshold: 0.6, validation_margin: false, ..ANCHOR_FREE_DEFAULTS };
 
 const IS_DEPTHWISE: Choice<bool> =
     Choice { words: &[("plain", false), ("depthwise", true)], default: false, fallback: None };
@@ -112,11 +122,14 @@ pub fn add(context: &mut Context<'_>) -> Result<NodeId> {
     let first = parse(if has_two { Branch::OneToMany } else { Branch::Only })?;
     let second = has_two.then(|| parse(Branch::OneToOne)).transpose()?;
     let branches = Branches::parse(context, &*first, inputs[0])?;
+    let defaults = SelectionOptions { needs_nms: uses_nms, ..ANCHOR_FREE_DEFAULTS };
 
     let mut scope = blocks::scope(context)?;
     let start = scope.builder.nodes.len();
     let first_head = branches.add(&mut scope, "", &inputs, &first)?;
-    let Some(second) = second else { return head::describe(context, first).map(|()| first_head) };
+    let Some(second) = second else {
+        return describe(context, first, defaults).map(|()| first_head);
+    };
     let features = inputs.iter().map(|&x| scope.builder.add(NodeKind::StopGradient, &[x]));
     let features = features.collect::<Result<Vec<_>>>()?;
     let second_head = branches.add(&mut scope, "one2one_", &features, &second)?;
@@ -125,7 +138,7 @@ pub fn add(context: &mut Context<'_>) -> Result<NodeId> {
         false => (second_head, second, start..=first_head),
     };
     scope.builder.nodes[unused].iter_mut().for_each(|node| node.is_training_only = true);
-    head::describe(context, objective).map(|()| node)
+    describe(context, objective, defaults).map(|()| node)
 }
 
 /// YOLOv5's head: one convolution on each level predicts for all of its anchors.
@@ -140,7 +153,24 @@ pub fn add_with_anchors(context: &mut Context<'_>) -> Result<NodeId> {
         levels.push(scope.at("m").at(level).predictor(x, filters, |biases| biases.means = means)?);
     }
     let node = context.builder.add(NodeKind::Head(objective.clone()), &levels)?;
-    head::describe(context, objective).map(|()| node)
+    describe(context, objective, ANCHORED_DEFAULTS).map(|()| node)
+}
+
+/// Makes the layer a head that detects with `objective`, and reads the keys that choose its boxes.
+fn describe(
+    context: &mut Context<'_>,
+    objective: Arc<dyn Objective>,
+    defaults: SelectionOptions,
+) -> Result<()> {
+    let (section, counts) = (context.section, 1..=limits::DETECTIONS);
+    let selection = SelectionOptions {
+        nms_threshold: section.float_within("nms_threshold", defaults.nms_threshold, 0.0..=1.0)?,
+        max_detections: section.count("max_detections", defaults.max_detections, counts)?,
+        validation_margin: context.model.net.letter_box_stride.is_some()
+            && section.flag("validation_margin", defaults.validation_margin)?,
+        ..defaults
+    };
+    head::describe(context, objective, Some(selection))
 }
 
 /// Reads `from`, and returns the feature map of each level.

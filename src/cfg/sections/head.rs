@@ -4,7 +4,9 @@ use super::{Context, head_input};
 use crate::error::Result;
 use crate::format::keys::Choice;
 use crate::format::limits;
-use crate::model::{DetectorOptions, HeadLayer, LayerKind, NmsKind, NodeId, NodeKind};
+use crate::model::{
+    DetectorOptions, HeadLayer, LayerKind, NmsKind, NodeId, NodeKind, SelectionOptions,
+};
 use crate::objective::{HeadSection, Kind, Objective};
 use std::sync::Arc;
 
@@ -25,7 +27,8 @@ pub fn add(context: &mut Context<'_>, kind: &Kind) -> Result<NodeId> {
     let objective = (kind.parse)(&mut section(context, classes))?;
     let errors = head_input::errors(context, &*objective);
     context.errors.extend(errors);
-    describe(context, objective.clone())?;
+    // In Darknet's heads, `nms_threshold` is a key for OpenCV, and has no effect.
+    describe(context, objective.clone(), None)?;
     context.builder.add(NodeKind::Head(objective), &context.inputs()?)
 }
 
@@ -41,19 +44,17 @@ pub fn section<'a>(context: &'a mut Context<'_>, classes: usize) -> HeadSection<
 }
 
 /// Makes the layer a head that detects with `objective`, and reads the detector's options.
-pub fn describe(context: &mut Context<'_>, objective: Arc<dyn Objective>) -> Result<()> {
+pub fn describe(
+    context: &mut Context<'_>,
+    objective: Arc<dyn Objective>,
+    selection: Option<SelectionOptions>,
+) -> Result<()> {
     let (section, classes) = (context.section, objective.classes());
     // Darknet reads no nms_kind in [region].
     let nms = if section.name == "region" {
         NmsKind::Default
     } else {
         section.word("nms_kind", &NMS_KINDS)?
-    };
-    // In Darknet's heads, `nms_threshold` is a key for OpenCV, and has no effect.
-    let default_threshold = match section.name.as_str() {
-        "detect" => Some(0.7),
-        "detect_anchors" => Some(0.6),
-        _ => None,
     };
     let augment = context.model.net.augment;
     let mut training = context.training();
@@ -72,16 +73,7 @@ pub fn describe(context: &mut Context<'_>, objective: Arc<dyn Objective>) -> Res
             .and_then(|_| training.ok_or_record(section.count("max", 0, 1..=i32::MAX as usize))),
         nms,
         beta_nms: section.float("beta_nms", 0.6)?,
-        nms_threshold: default_threshold
-            .map(|default| section.float_within("nms_threshold", default, 0.0..=1.0))
-            .transpose()?,
-        needs_nms: section.name != "detect" || section.flag("nms", true)?,
-        max_detections: default_threshold
-            .map(|_| section.count("max_detections", 300, 1..=limits::DETECTIONS))
-            .transpose()?,
-        validation_margin: default_threshold.is_some()
-            && context.model.net.letter_box_stride.is_some()
-            && section.flag("validation_margin", section.name == "detect")?,
+        selection,
     };
     context.kind = LayerKind::Head(HeadLayer { objective, options });
     Ok(())

@@ -34,7 +34,7 @@ pub fn run(
     let model = inference.read_model_for_images()?;
     let names = inference::class_names(&data, &model)?;
     let dataset = images::open_valid(&data, names.len(), Labels::Ignored, true)?;
-    let default_nms = model.detector()?.nms_threshold.is_none().then_some(DEFAULT_NMS_IOU);
+    let default_nms = model.detector()?.selection.is_none().then_some(DEFAULT_NMS_IOU);
     let inference = InferenceOptions { nms: inference.nms.or(default_nms), ..inference.clone() };
     let detection = inference.detection(&model, SCORE_THRESHOLD)?;
     let most_truths = detection.selection.map_or(0, |_| most_truths(&dataset, names.len()));

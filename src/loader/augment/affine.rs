@@ -6,14 +6,11 @@
 use super::Draft;
 use crate::error::Result;
 use crate::geometry::{Rect, Size, Truth};
-use crate::image::{Area, Canvas, ColourShift, Orientation, Span, Zoom};
+use crate::image::{Area, Canvas, ColourShift, DEFAULT_FILL, Orientation, Span, Zoom};
 use crate::loader::{Dataset, SampleSettings};
 use crate::model::Affine;
 use crate::rng::Rng;
 use std::ops::Range;
-
-/// The grey with which detection pads if the cfg names none, as a byte.
-const DEFAULT_FILL: u8 = 128;
 
 /// A box is kept if its sides exceed this many pixels,
 const MIN_SIDE: f32 = 2.0;

@@ -133,7 +133,7 @@ pub fn total(batch: &LossInputs<'_>) -> f32 {
     batch.matches[0].float()
 }
 
-/// An anchor's truth, as an index within its image, and its target for that truth's class.
+/// Which of the image's truths an anchor was given, and its target for that truth's class.
 #[inline]
 pub fn assigned(batch: &LossInputs<'_>, image: usize, anchor: usize) -> Option<(usize, f32)> {
     let [_, truth, _, target] = &Scratch::of(batch, image).matches[anchor];

@@ -16,7 +16,7 @@ mod tiles;
 pub(super) use cases::add as add_cases;
 pub use keys::parse;
 
-use super::{Boxes, Decoding, LossPart, Objective};
+use super::{Boxes, Decoding, LossPart, LossScales, Objective};
 use crate::onnx::{Builder, Value};
 use crate::ops::{GpuKernels, Grids, HeadKernels, LogitMath, LossInputs, LossSums};
 
@@ -107,6 +107,10 @@ impl Objective for TaskAligned {
 
     fn channels(&self) -> Vec<usize> {
         vec![4 * self.bins + self.classes; self.levels]
+    }
+
+    fn loss_scales(&self) -> LossScales {
+        LossScales::FOR_MEANS
     }
 
     fn loss_parts(&self) -> &'static [LossPart] {

@@ -5,7 +5,7 @@ use crate::ops::{Argument, Gpu, GpuKernels, Grids, Head, HeadKernels, LossInputs
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 
-/// An anchor's truth, as an index within its image, and its target.
+/// Which of the image's truths an anchor was given, and its target.
 pub type Assigned = Option<(usize, f32)>;
 
 /// A head that runs the assignment of another, and records it in place of a loss. On a GPU the

@@ -98,7 +98,7 @@ fn in_cells(truth: &Truth, cells: Size) -> Rect {
     Rect::new(x * width, y * height, w * width, h * height)
 }
 
-/// The cell that holds the truth's centre, the nearer neighbour across, and the nearer one down.
+/// The cell of the truth's centre and, on each axis, the adjacent cell that is closer to it.
 fn cells_of(truth: Rect, Size { width, height }: Size) -> impl Iterator<Item = usize> {
     let along = |at: f32, cells: usize| {
         let own = (at as u32 as usize).min(cells - 1);

@@ -12,7 +12,7 @@ pub(super) use cases::add as add_cases;
 pub use keys::parse;
 
 use super::anchors::{Anchors, Grid};
-use super::{Boxes, Decoding, LossPart, Objective};
+use super::{Boxes, Decoding, LossPart, LossScales, Objective};
 use crate::onnx::{Builder, Value};
 use crate::ops::{GpuKernels, Grids, HeadKernels, LossInputs, LossSums};
 
@@ -114,6 +114,10 @@ impl Objective for Yolov5 {
 
     fn boxes_per_cell(&self) -> usize {
         self.levels[0].mask.len()
+    }
+
+    fn loss_scales(&self) -> LossScales {
+        LossScales::FOR_MEANS
     }
 
     fn loss_parts(&self) -> &'static [LossPart] {

@@ -87,7 +87,7 @@ impl Console {
 
     pub fn print_start(&self, timetable: &Timetable) {
         let net = &self.model.net;
-        if net.batch < 8 {
+        if net.batch < 8 && net.length.epochs().is_none() {
             outln!(
                 "\n Warning: You set batch={} lower than 64! It is recommended to set batch=64 \
                  subdivision=64 ",
@@ -109,7 +109,7 @@ impl Console {
         );
         let recipe = &self.model.recipe;
         let [rate, momentum, decay] =
-            [recipe.schedule.learning_rate, recipe.momentum, recipe.weight_decay].map(format_g);
+            [recipe.schedule.learning_rate, recipe.momentum(), recipe.weight_decay].map(format_g);
         outln!("Learning Rate: {rate}, Momentum: {momentum}, Decay: {decay}");
         network::print_heads(&self.model);
     }

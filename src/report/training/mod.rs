@@ -11,6 +11,7 @@ use super::{budget, figures, network, warn};
 use crate::error::{Result, Warning};
 use crate::format::findings::{BAD_IMAGES, Findings, Problem};
 use crate::os::{errln, outln};
+use crate::recipe::Patience;
 use crate::train::{BackupNames, Ending, Event, History, Job, Observer, Plan, StartingPoint};
 use crate::train::{Progress, Summary, Timetable};
 pub use console::print_recipe;
@@ -306,8 +307,11 @@ fn print_ending(summary: &Summary, job: &Job) {
     let iteration = summary.iteration;
     match (summary.ending, &summary.weights) {
         (Ending::NoImprovement, _) => {
-            let evaluations = job.patience().unwrap_or(0);
-            outln!("Stopped at iteration {iteration}: {evaluations} evaluations brought no gain.");
+            let (count, unit) = match job.patience().unwrap_or(Patience::Evaluations(0)) {
+                Patience::Evaluations(count) => (count, "evaluations"),
+                Patience::Epochs(count) => (count, "epochs"),
+            };
+            outln!("Stopped at iteration {iteration}: {count} {unit} brought no gain.");
         }
         (Ending::Stopped, Some(weights)) => {
             errln!("Stopped at iteration {iteration}. To go on, train from {}", weights.display());

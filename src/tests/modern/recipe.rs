@@ -85,6 +85,7 @@ impl Case {
             recipe.trainable(usage, self.model.net.batch)
         };
         Update {
+            max_loss_scale: 1024.0,
             optimizer: recipe.optimizer,
             tensors: learned.into_iter().map(trainable).collect(),
             max_norm: recipe.max_norm,
@@ -236,6 +237,36 @@ fn auto_chooses_by_length_and_keeps_a_resumed_choice_and_a_stated_rate() {
 }
 
 #[test]
+fn under_auto_a_stated_momentum_serves_either_choice() {
+    let momenta = |keys: &str| {
+        [1, 20_000].map(|updates| {
+            let mut recipe = model_with(&format!("batch=2 epochs=9 optimizer=auto {keys}")).recipe;
+            recipe.choose_optimizer(updates, 80, 0);
+            recipe.momentum()
+        })
+    };
+    assert_eq!([momenta(""), momenta("momentum=.5")], [[0.9, 0.937], [0.5, 0.5]]);
+}
+
+#[test]
+fn a_shipped_cfg_takes_its_own_advice() {
+    for name in ["yolov5nu", "yolov8n", "yolo11n", "yolo26n"] {
+        let text = shipped::cfg(name).unwrap().replace("=auto", "=adamw\nlearning_rate=.001");
+        let model = parse(&text);
+        assert_eq!((model.training.errors, model.recipe.momentum()), (vec![], 0.9), "{name}");
+    }
+}
+
+#[test]
+fn the_loss_scale_follows_the_head() {
+    let scales = ["yolov4-tiny", "yolov5n", "yolo26n"].map(|name| {
+        let model = parse(&shipped::cfg(name).unwrap());
+        [model.loss_scales().start, model.update(1).max_loss_scale]
+    });
+    assert_eq!(scales, [[4.0, 1024.0], [4096.0, 65536.0], [4096.0, 65536.0]]);
+}
+
+#[test]
 fn keys_that_contradict_or_idle_stop_training_alone() {
     let errors = |keys: &str| model_with(&format!("batch=2 {keys}")).training.errors;
     for (keys, words) in [
@@ -252,6 +283,8 @@ fn keys_that_contradict_or_idle_stop_training_alone() {
         ("epochs=3 optimizer=musgd B2=.9", "with optimizer=musgd"),
         ("epochs=3 optimizer=adamw momentum=.9 B1=.8", "beside `B1`"),
         ("epochs=3 optimizer=adamw warmup_epochs=1 warmup_momentum=.5", "with optimizer=adamw"),
+        ("epochs=3 optimizer=auto B2=.9", "name the optimiser"),
+        ("epochs=3 optimizer=auto warmup_epochs=1 warmup_momentum=.5", "name the optimiser"),
         ("epochs=3 dynamic_minibatch=1", "needs max_batches"),
     ] {
         let errors = errors(keys);

@@ -160,9 +160,44 @@ fn the_average_is_scored_and_the_best_file_has_the_highest_map50_95() {
 fn patience_ends_a_run_that_no_longer_improves() {
     let project = toy("epochs=50 patience=3 learning_rate=1e-30 bn_momentum=0", "");
     let stdout = project.succeed(TRAIN).stdout;
-    assert!(stdout.contains("3 evaluations brought no gain"), "{stdout}");
+    assert!(stdout.contains("3 epochs brought no gain"), "{stdout}");
     assert_eq!(column(&metrics(&project, "evaluation"), "epoch"), [1, 2, 3, 4]);
     assert!(project.path(FINAL).exists());
+}
+
+#[test]
+fn the_key_patience_counts_epochs_and_the_flag_evaluations() {
+    let epochs_evaluated = |flags: &str| {
+        let project = toy("epochs=50 patience=4 learning_rate=1e-30 bn_momentum=0", "");
+        project.succeed(&format!("{TRAIN} -mAP_epochs 2 {flags}"));
+        column(&metrics(&project, "evaluation"), "epoch")
+    };
+    assert_eq!(epochs_evaluated(""), [2, 4, 6]);
+    assert_eq!(epochs_evaluated("-patience 4"), [2, 4, 6, 8, 10]);
+}
+
+#[test]
+fn fresh_moments_give_adamw_a_first_step_of_its_rate_and_resume_exactly() {
+    let keys = "optimizer=adamw learning_rate=.001 policy=constant warmup_epochs=0 ema_decay=0 \
+                decay=0 bn_momentum=0";
+    let train = |project: &Project, more: &str, flags: &str| {
+        configure(project, &format!("{more} {keys}"), "");
+        let run = project.succeed(&format!("{TRAIN} {flags} -seed 1"));
+        (floats(&project.read(FINAL)), run.stderr.contains("fresh momentum"))
+    };
+    let (project, unbroken) = (toy("", ""), toy("", ""));
+    let [(before, _), _] = [&project, &unbroken].map(|p| train(p, "max_batches=9 freeze=1", ""));
+    let (after, is_fresh) = train(&project, "max_batches=10", LAST);
+    let step = before.iter().zip(after).map(|(a, b)| (a - b).abs()).fold(0.0, f32::max);
+    assert!(is_fresh && (step - 0.001).abs() < 1e-5, "{step}");
+    let [resumed, whole] = [&project, &unbroken].map(|p| train(p, "max_batches=12", LAST));
+    assert!(resumed.0 == whole.0 && !resumed.1);
+}
+
+#[test]
+fn a_small_batch_gets_no_advice_and_the_momentum_in_use_is_shown() {
+    let stdout = toy("epochs=1 batch=4 optimizer=auto momentum=.5", "").succeed(TRAIN).stdout;
+    assert!(stdout.contains("Momentum: 0.5,") && !stdout.contains("subdivision=64"), "{stdout}");
 }
 
 #[test]

@@ -60,6 +60,7 @@ pub struct Capacity {
     pub block_bytes: usize,
     /// The sum of `Needs::tables` over all programs.
     pub table_bytes: usize,
+    pub programs: usize,
     /// This field and the next three are the largest sizes that `Inputs` will have.
     pub image_bytes: usize,
     pub images: usize,
@@ -75,7 +76,7 @@ impl Capacity {
     }
 }
 
-/// The memory that `Backend::allocate` takes, in bytes.
+/// The memory that `Backend::allocate` and loading the programs take, in bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Footprint {
     pub host: usize,
@@ -150,7 +151,7 @@ pub trait Backend: Send {
         Ok(None)
     }
 
-    /// Restores what `loss_scale` returned. Does nothing on a backend without a loss scale.
+    /// Sets what `loss_scale` returns. Does nothing on a backend without a loss scale.
     fn set_loss_scale(&mut self, _scale: [f32; 2]) -> Result<()> {
         Ok(())
     }

@@ -1,12 +1,9 @@
 //! Builds the kernel launches of the optimiser's step, which `ops::Update` specifies.
 
-use super::{Address, Encoder, Grid, Launch, abi};
+use super::{Address, Encoder, Grid, Launch, SIDE, abi};
 use crate::backend::Store;
 use crate::backend::cuda::launch::BLOCK_FLOATS;
 use crate::ops::{Adam, Element, Optimizer, Param, Trainable, Update, muon};
-
-/// Must match `kernels/muon.cuh`.
-const MATRIX_TILE: usize = 64;
 
 impl Encoder<'_> {
     pub(super) fn update(&mut self, update: &Update) {
@@ -28,7 +25,8 @@ impl Encoder<'_> {
         }
         if self.device.element == Element::F16 {
             let adjust = Launch::new(c"adjust_loss_scale", Grid::SINGLE);
-            self.launch(adjust.with(self.layout.loss_scale).with(optimizer.skipped));
+            let adjust = adjust.with(self.layout.loss_scale).with(optimizer.skipped);
+            self.launch(adjust.with(update.max_loss_scale));
         }
     }
 
@@ -129,7 +127,7 @@ impl Encoder<'_> {
         let mut blocks = 0;
         let place = |product: abi::MatrixProduct| {
             let first_block = blocks as u32;
-            let tiles = |side: u32| (side as usize).div_ceil(MATRIX_TILE);
+            let tiles = |side: u32| (side as usize).div_ceil(SIDE);
             blocks += tiles(product.rows) * tiles(product.columns);
             abi::MatrixProduct { first_block, ..product }
         };

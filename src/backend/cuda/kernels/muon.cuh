@@ -2,6 +2,7 @@
 // and each X lies in scratch that is laid out like the parameters.
 #pragma once
 
+#include "matrix.cuh"
 #include "update.cuh"
 
 // Advances Muon's momentum, and writes X and each block's sum of its squares.
@@ -57,55 +58,29 @@ struct MatrixProduct {
     float of_product, of_left, of_identity, unused;
 };
 
-// A block computes a square tile of one result, in slices of the depth.
-constexpr uint32_t MATRIX_TILE = 64, MATRIX_SLICE = 16;
-using MatrixSlice = float[MATRIX_SLICE][MATRIX_TILE + 1];
-
-// Neighbouring threads read neighbouring floats, whichever way the operand lies.
-DEVICE void load_matrix_slice(MatrixSlice& slice, const Factor& factor, uint32_t first_line,
-                              uint32_t lines, uint32_t first_k, uint32_t depth) {
-    const bool along_depth = factor.depth_step == 1;
-    for (uint32_t i = threadIdx.x; i < MATRIX_SLICE * MATRIX_TILE; i += THREADS) {
-        const uint32_t line = along_depth ? i / MATRIX_SLICE : i % MATRIX_TILE;
-        const uint32_t k = along_depth ? i % MATRIX_SLICE : i / MATRIX_TILE;
-        const bool inside = first_line + line < lines && first_k + k < depth;
-        slice[k][line] = inside ? factor.at(first_line + line, first_k + k) : 0.0f;
-    }
-}
-
+// A block computes one tile of one result.
 HEAVY_KERNEL multiply_matrices(const MatrixProduct* table, uint32_t entries, const float* skipped) {
-    // The threads form a square, and each holds EACH x EACH sums that lie SPREAD apart.
-    constexpr uint32_t SPREAD = 16, EACH = MATRIX_TILE / SPREAD;
-    static_assert(SPREAD * SPREAD == THREADS);
-    __shared__ MatrixSlice left, right;
+    __shared__ Slices slices;
     if (*skipped != 0.0f) return;
     const MatrixProduct product = entry_of_block(table, entries);
-    const uint32_t tile = blockIdx.x - product.first_block;
-    const uint32_t across = (product.columns + MATRIX_TILE - 1) / MATRIX_TILE;
-    const uint32_t first_row = tile / across * MATRIX_TILE;
-    const uint32_t first_column = tile % across * MATRIX_TILE;
-    const uint32_t y = threadIdx.x / SPREAD, x = threadIdx.x % SPREAD;
-
-    float sums[EACH * EACH] = {};
-    for (uint32_t first_k = 0; first_k < product.depth; first_k += MATRIX_SLICE) {
-        load_matrix_slice(left, product.left, first_row, product.rows, first_k, product.depth);
-        load_matrix_slice(right, product.right, first_column, product.columns, first_k,
-                          product.depth);
-        __syncthreads();
-        for (uint32_t k = 0; k < MATRIX_SLICE; ++k) {
-#pragma unroll
-            for (uint32_t i = 0; i < EACH * EACH; ++i)
-                sums[i] += left[k][y + i / EACH * SPREAD] * right[k][x + i % EACH * SPREAD];
-        }
-        __syncthreads();
+    const uint32_t index = blockIdx.x - product.first_block;
+    const uint32_t across = (product.columns + SIDE - 1) / SIDE;
+    Tile tile{{index / across * SIDE, product.rows}, {index % across * SIDE, product.columns}, {}};
+    const Span depth{0, product.depth};
+    const auto left = [&](uint32_t row, uint32_t k) { return product.left.at(row, k); };
+    const auto right = [&](uint32_t column, uint32_t k) { return product.right.at(column, k); };
+    // The branches differ only in the order in which they read.
+    if (product.left.depth_step != 1) {
+        tile.add_product<false, false>(slices, depth, left, right);
+    } else if (product.right.depth_step != 1) {
+        tile.add_product<true, false>(slices, depth, left, right);
+    } else {
+        tile.add_product<true, true>(slices, depth, left, right);
     }
-#pragma unroll
-    for (uint32_t i = 0; i < EACH * EACH; ++i) {
-        const uint32_t row = first_row + y + i / EACH * SPREAD;
-        const uint32_t column = first_column + x + i % EACH * SPREAD;
-        if (row >= product.rows || column >= product.columns) continue;
-        float value = product.of_product * sums[i] + (row == column ? product.of_identity : 0.0f);
+    tile.for_each([&](uint32_t i, uint32_t row, uint32_t column) {
+        float value =
+            product.of_product * tile.sums[i] + (row == column ? product.of_identity : 0.0f);
         if (product.of_left != 0.0f) value += product.of_left * product.left.at(row, column);
         product.result[size_t(row) * product.columns + column] = value;
-    }
+    });
 }

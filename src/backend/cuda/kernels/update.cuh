@@ -179,12 +179,12 @@ KERNEL apply_gradients(Optimizer optimizer, const Scalars* scalars, const float*
 }
 
 // An overflow quarters the scale, and a long run without one doubles it.
-KERNEL adjust_loss_scale(LossScale* scale, const float* skipped) {
+KERNEL adjust_loss_scale(LossScale* scale, const float* skipped, float largest) {
     constexpr uint32_t GROWTH_INTERVAL = 500;
-    constexpr float SMALLEST = 1.0f / 256.0f, LARGEST = 1024.0f;
+    constexpr float SMALLEST = 1.0f / 256.0f;
     if (*skipped != 0.0f) {
         *scale = {fmaxf(scale->factor / 4.0f, SMALLEST), 0};
     } else if (++scale->clean_updates == GROWTH_INTERVAL) {
-        *scale = {fminf(scale->factor * 2.0f, LARGEST), 0};
+        *scale = {fminf(scale->factor * 2.0f, largest), 0};
     }
 }

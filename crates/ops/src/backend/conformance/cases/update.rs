@@ -82,7 +82,14 @@ fn large_matrices(b: &mut Builder) {
     let tensors = shapes.map(|[rows, columns]| add_trainable(b, rows * columns, rows)).to_vec();
     let (optimizer, rolling) = (Optimizer::MuSgd, Vec::new());
     b.pass = Pass::Update;
-    b.push(Op::Update(Update { optimizer, tensors, max_norm: 10.0, rolling, average: false }));
+    b.push(Op::Update(Update {
+        optimizer,
+        tensors,
+        max_norm: 10.0,
+        rolling,
+        average: false,
+        max_loss_scale: 1024.0,
+    }));
 }
 
 fn update(b: &mut Builder, Setting { optimizer, average, max_norm, fault }: Setting) {
@@ -112,5 +119,12 @@ fn update(b: &mut Builder, Setting { optimizer, average, max_norm, fault }: Sett
     b.data.stores[Store::Skipped as usize].push(f32::from(fault == Fault::None));
     b.compare("the flag of a skipped step".into(), Store::Skipped, 0..1, false);
     b.pass = Pass::Update;
-    b.push(Op::Update(Update { optimizer, tensors, max_norm, rolling, average }));
+    b.push(Op::Update(Update {
+        optimizer,
+        tensors,
+        max_norm,
+        rolling,
+        average,
+        max_loss_scale: 1024.0,
+    }));
 }
