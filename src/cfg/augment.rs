@@ -67,7 +67,7 @@ pub fn check_head(training: &mut TrainingKeys, augment: &Augment) {
 }
 
 fn affine(training: &mut TrainingKeys) -> Affine {
-    refuse_darknet_keys(training, &DARKNET_NET_KEYS);
+    refuse_darknet_keys(training, &[&DARKNET_NET_KEYS[..], &DARKNET_HEAD_KEYS].concat());
     Affine {
         zoom: training.float_within("zoom", 0.5, 0.0..=0.99),
         translate: training.float_within("translate", 0.1, 0.0..=1.0),
@@ -79,25 +79,32 @@ fn affine(training: &mut TrainingKeys) -> Affine {
 }
 
 fn refuse_darknet_keys(training: &mut TrainingKeys, keys: &[DarknetKey]) {
-    for &(key, neutral, counterpart) in keys {
-        if training.float(key, neutral) != neutral {
-            let cause = format!("`{key}` has no effect with augmentation=affine");
-            let remedy = counterpart.map_or_else(
-                || "delete the line".to_owned(),
-                |other| format!("delete the line; `{other}` in [net] takes its place"),
-            );
-            training.fail(training.section.error(key, cause).remedy(remedy));
-        }
-    }
+    let set = keys.iter().filter(|&&(key, neutral, _)| training.float(key, neutral) != neutral);
+    let (idle, counterparts): (Vec<_>, Vec<_>) = set.map(|&(key, _, other)| (key, other)).unzip();
+    let counterparts: Vec<_> = counterparts.into_iter().flatten().collect();
+    let instead = match counterparts[..] {
+        [] => String::new(),
+        [other] => format!("; `{other}` in [net] takes its place"),
+        _ => format!("; `{}` in [net] take their place", counterparts.join("`, `")),
+    };
+    refuse_idle(training, &idle, "with augmentation=affine", &instead);
+}
+
+/// One error names all the keys, so that one edit mends the cfg.
+fn refuse_idle(training: &mut TrainingKeys, keys: &[&str], circumstance: &str, instead: &str) {
+    let Some(first) = keys.first() else { return };
+    let (have, lines) = if keys.len() == 1 { ("has", "line") } else { ("have", "lines") };
+    let cause = format!("`{}` {have} no effect {circumstance}", keys.join("`, `"));
+    let error = training.section.error(first, cause);
+    training.fail(error.remedy(format!("delete the {lines}{instead}")));
 }
 
 fn darknet(training: &mut TrainingKeys, common: Augment) -> Augment {
     let section = training.section;
     section.accept(&AFFINE_KEYS);
-    for key in AFFINE_KEYS.into_iter().filter(|key| section.has(key)) {
-        let error = section.error(key, format!("`{key}` has no effect in Darknet's augmentation"));
-        training.fail(error.remedy("set augmentation=affine in [net], or delete the line"));
-    }
+    let idle: Vec<_> = AFFINE_KEYS.into_iter().filter(|key| section.has(key)).collect();
+    let instead = ", or set augmentation=affine in [net]";
+    refuse_idle(training, &idle, "in Darknet's augmentation", instead);
     let [saturation, exposure] = ["saturation", "exposure"].map(|key| {
         let value = training.float_within(key, 1.0, 0.0..=1000.0);
         if value == 0.0 { 1.0 } else { value }
@@ -132,7 +139,6 @@ mod tests {
         let mut problems = TrainingProblems::default();
         let training = &mut TrainingKeys { section: &cfg.sections[0], problems: &mut problems };
         let augment = parse(training, keys.contains("letter_box=1"));
-        check_head(training, &augment);
         (augment, problems.errors.iter().map(ToString::to_string).collect())
     }
 

@@ -3,6 +3,7 @@
 mod augment;
 #[cfg(test)]
 mod block_tests;
+mod foreign_keys;
 mod net;
 mod parse;
 mod sections;

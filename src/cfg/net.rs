@@ -97,7 +97,10 @@ fn batch(training: &mut TrainingKeys) -> (usize, usize) {
     let requested = training.ok_or_record(section.count("batch", 1, 1..=limits::BATCH));
     if requested == Some(1) {
         let error = section.error("batch", "batch=1 is for testing, and cannot train");
-        training.fail(error.remedy("set batch=64 and subdivisions=16 in [net]"));
+        training.fail(error.remedy(match section.has("epochs") {
+            true => "for one image at once, set batch=64 and subdivisions=64 in [net]",
+            false => "set batch=64 and subdivisions=16 in [net]",
+        }));
     }
     let (requested, parts) =
         (requested.unwrap_or(1), training.count("subdivisions", 1, 1..=limits::BATCH));

@@ -1,7 +1,7 @@
 //! Builds a model from a cfg: reads `[net]`, then adds one layer for each further section.
 
 use super::sections::{self, Context};
-use super::{net, sizes};
+use super::{foreign_keys, net, sizes};
 use crate::error::{Error, Result};
 use crate::format::cfg::{Cfg, Section};
 use crate::format::training_keys::{TrainingKeys, TrainingProblems};
@@ -12,6 +12,10 @@ use crate::ops::Attention;
 
 /// On failure, the list of errors is never empty.
 pub fn build_model(cfg: &Cfg) -> std::result::Result<Model, Vec<Error>> {
+    let foreign = foreign_keys::errors(cfg);
+    if !foreign.is_empty() {
+        return Err(foreign);
+    }
     let model = build(cfg, ParameterLayout::default())?;
     match model.frozen_floats() {
         0 => Ok(model),

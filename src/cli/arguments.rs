@@ -7,6 +7,8 @@ use crate::commands::json_output::Destination;
 use crate::error::{Error, Result, Warning};
 use crate::format::list::has_extension;
 use crate::format::pytorch::is_checkpoint;
+use crate::geometry::Size;
+use crate::import::Overrides;
 use crate::os;
 use crate::report::warn;
 use crate::session::Device;
@@ -41,7 +43,15 @@ impl Arguments {
             arguments.add_flag(command, flag, &spelling, value)?;
         }
         let operands = words.positional.split_off(command.words_in_name());
+        operands.iter().try_for_each(|word| check_not_setting(word, command))?;
         arguments.assign_operands(command, operands)?;
+        // If OUT is forgotten, a checkpoint that was meant as an input takes its place.
+        if let Some(out) =
+            arguments.optional("OUT").filter(|out| has_extension(out, &["pt", "pth"]))
+        {
+            let error = Error::new("a checkpoint cannot be written").in_file(out);
+            return Err(error.remedy(command.usage()));
+        }
         if let Some(out) = arguments.optional("OUT").filter(|out| os::is_console(out)) {
             let error = Error::new("the model would be mixed with what the command prints");
             return Err(error.in_file(out).remedy("name a file"));
@@ -87,7 +97,7 @@ impl Arguments {
             }
         }
         let mut words = words.into_iter().peekable();
-        let usage = format!("usage: darknet {} {}", command.name, command.operands);
+        let usage = command.usage();
         for (name, usage_form) in command.usage_words() {
             if name == "WEIGHTS" && self.optional(name).is_none() {
                 // A checkpoint in the place of CFG is also the weights, unless others follow it.
@@ -105,6 +115,8 @@ impl Arguments {
                 self.operands.extend(words.by_ref().take(count).map(|word| (name, word)));
             }
             if self.optional(name).is_none() && !usage_form.starts_with('[') {
+                let name =
+                    if self.optional("DATA").is_some_and(is_checkpoint) { "DATA" } else { name };
                 return Err(Error::new(format!("{name} is missing")).remedy(usage));
             }
         }
@@ -170,6 +182,28 @@ impl Arguments {
         ))
     }
 
+    /// What `-size`, `-epochs` and `-batch` set in the cfg of a checkpoint that stands for CFG.
+    pub fn overrides(&self) -> Result<Overrides> {
+        self.needs_checkpoint(Flag::Epochs, "epochs=")?;
+        self.needs_checkpoint(Flag::Batch, "batch= and subdivisions=")?;
+        let (epochs, mini_batch) = (self.value(Flag::Epochs)?, self.value(Flag::Batch)?);
+        Ok(Overrides { size: self.checkpoint_size()?, epochs, mini_batch })
+    }
+
+    pub fn checkpoint_size(&self) -> Result<Option<Size>> {
+        self.needs_checkpoint(Flag::Size, "width= and height=")?;
+        super::init::size(self)
+    }
+
+    /// A cfg file is the record of its run, so no flag replaces its `keys`.
+    fn needs_checkpoint(&self, flag: Flag, keys: &str) -> Result<()> {
+        if !self.has(flag) || self.optional("CFG").is_some_and(is_checkpoint) {
+            return Ok(());
+        }
+        let error = Error::new(format!("-{} is for a .pt in the place of the cfg", flag.name()));
+        Err(error.remedy(format!("leave it out, and set {keys} in the cfg")))
+    }
+
     /// The device that `-nogpu`, `-i` and `-threads` select. As in Darknet, `-i -1` is the CPU.
     pub fn device(&self) -> Result<Device> {
         let threads = self.value(Flag::Threads)?;
@@ -211,6 +245,18 @@ pub fn check_unknown_flag(spelling: &str, has_value: bool, known: &[Flag]) -> Re
         Some(meant) => Err(error.remedy(format!("did you mean -{}?", meant.name()))),
         None if has_value => Err(error.remedy(HELP)),
         None => Ok(Warning::new(format!("unknown flag `{spelling}` is ignored")).remedy(HELP)),
+    }
+}
+
+/// Refuses a word such as `epochs=3`, which is how Ultralytics writes a flag.
+fn check_not_setting(word: &OsStr, command: &Command) -> Result<()> {
+    let Some((key, value)) = word.to_str().and_then(|word| word.split_once('=')) else {
+        return Ok(());
+    };
+    match suggest::flag_named(key, command.flags).filter(|_| !Path::new(word).exists()) {
+        Some(flag) => Err(Error::new(format!("there is no file `{key}={value}`"))
+            .remedy(format!("did you mean `-{} {value}`?", flag.name()))),
+        None => Ok(()),
     }
 }
 

@@ -10,7 +10,7 @@ pub const CHECK: Command = Command {
     summary: "Report every problem in the files, and what the labels hold\n\
               It decodes every image. With a cfg, it also tells how large the boxes are at the\n\
               network's size and how well the anchors fit. It fails if training would be refused.",
-    flags: &[Flag::Threads],
+    flags: &[Flag::Epochs, Flag::Size, Flag::Batch, Flag::Threads],
     prints_banner: false,
     run,
 };
@@ -19,6 +19,7 @@ fn run(arguments: &Arguments) -> Result<()> {
     check::run(&CheckOptions {
         data: arguments.required("DATA"),
         cfg: arguments.optional("CFG"),
+        overrides: arguments.overrides()?,
         threads: arguments.value(Flag::Threads)?.unwrap_or_else(crate::os::cpu_count),
     })
 }

@@ -8,7 +8,6 @@ use crate::commands::map::MapOptions;
 use crate::commands::test::TestOptions;
 use crate::commands::{demo, map, recall, test, valid};
 use crate::error::Result;
-use crate::format::pytorch::is_checkpoint;
 use crate::image::VideoSource;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
@@ -20,7 +19,7 @@ const MAX_BATCH: usize = 1024;
 const TEST_FLAGS: &[Flag] = &[
     Flag::Thresh, Flag::ExtOutput, Flag::DontShow, Flag::Out, Flag::OutDir, Flag::SaveLabels,
     Flag::Overwrite, Flag::LetterBox, Flag::Nms, Flag::OneToOne, Flag::SkipClasses, Flag::Batch,
-    Flag::BenchmarkLayers, Flag::Gpu, Flag::NoGpu, Flag::Threads,
+    Flag::Size, Flag::BenchmarkLayers, Flag::Gpu, Flag::NoGpu, Flag::Threads,
 ];
 
 pub const TEST: Command = Command {
@@ -37,18 +36,12 @@ pub const TEST: Command = Command {
 pub const DETECT: Command = Command {
     name: "detect",
     operands: "CFG WEIGHTS [IMAGE...]",
-    summary: "As `detector test`, with COCO's classes\n\
-        The names come from a .pt, or from cfg/coco.data if there is one, and the threshold is 0.24.",
+    summary: "As `detector test`, with the model's own classes or COCO's\n\
+        The names are those in a .pt of weights, or in NAME.names beside the cfg of YOLOv5 or later.\n\
+        Otherwise cfg/coco.data gives them, if there is one. The threshold is 0.24.",
     flags: TEST_FLAGS,
     prints_banner: true,
-    run: |arguments| {
-        let checkpoint = ["WEIGHTS", "CFG"]
-            .map(|name| arguments.required(name))
-            .into_iter()
-            .find(|file| is_checkpoint(file));
-        let coco = Some(Path::new("cfg/coco.data")).filter(|data| data.exists());
-        run_test(arguments, checkpoint.or(coco), 0.24)
-    },
+    run: |arguments| run_test(arguments, None, 0.24),
 };
 
 pub const MAP: Command = Command {
@@ -59,7 +52,7 @@ pub const MAP: Command = Command {
     #[rustfmt::skip]
     flags: &[
         Flag::IouThresh, Flag::Points, Flag::Thresh, Flag::Coco, Flag::Json, Flag::Report,
-        Flag::Overwrite, Flag::LetterBox, Flag::Nms, Flag::OneToOne, Flag::Batch,
+        Flag::Overwrite, Flag::LetterBox, Flag::Nms, Flag::OneToOne, Flag::Size, Flag::Batch,
         Flag::BenchmarkLayers, Flag::Gpu, Flag::NoGpu, Flag::Threads,
     ],
     prints_banner: true,
@@ -77,6 +70,7 @@ pub const VALID: Command = Command {
         Flag::LetterBox,
         Flag::Nms,
         Flag::OneToOne,
+        Flag::Size,
         Flag::Batch,
         Flag::Gpu,
         Flag::NoGpu,
@@ -101,6 +95,7 @@ pub const RECALL: Command = Command {
         Flag::Thresh,
         Flag::Nms,
         Flag::LetterBox,
+        Flag::Size,
         Flag::Batch,
         Flag::Gpu,
         Flag::NoGpu,
@@ -127,7 +122,7 @@ pub const DEMO: Command = Command {
         Flag::JsonFileOutput, Flag::Prefix, Flag::JsonPort, Flag::MjpegPort, Flag::Bind,
         Flag::HttpPostHost, Flag::TimeLimit, Flag::FrameSkip, Flag::DontDrawBoxes, Flag::LetterBox,
         Flag::Nms, Flag::OneToOne, Flag::SkipClasses, Flag::Benchmark, Flag::BenchmarkLayers,
-        Flag::Gpu, Flag::NoGpu, Flag::Threads, Flag::Overwrite,
+        Flag::Size, Flag::Gpu, Flag::NoGpu, Flag::Threads, Flag::Overwrite,
     ],
     prints_banner: true,
     run: run_demo,
@@ -144,6 +139,7 @@ pub fn inference_options(arguments: &Arguments) -> Result<InferenceOptions> {
         letter_box: arguments.has(Flag::LetterBox),
         nms: arguments.value(Flag::Nms)?,
         one_to_one: arguments.has(Flag::OneToOne),
+        size: arguments.checkpoint_size()?,
         skipped_classes: skipped.ok_or_else(|| arguments.invalid(Flag::SkipClasses))?,
         batch,
         benchmark_layers: arguments.has(Flag::BenchmarkLayers),

@@ -114,13 +114,13 @@ flags! {
     BenchmarkLayers "benchmark_layers", Switch, "Print the time and GFLOP/s of each layer";
 
     // Anchors and projects.
-    Clusters "num_of_clusters", Integer("K", 1, 1000), "How many anchors to fit (5)";
+    Clusters "num_of_clusters", Integer("K", 1, 1000), "How many anchors to fit (the cfg's, or 5)";
     Width "width", Integer("W", 1, limits::SIDE as i64), "The network's width";
     Height "height", Integer("H", 1, limits::SIDE as i64), "The network's height";
     Show "show", Switch, "Plot the boxes and the anchors in cloud.png";
     Model "model", Text("NAME"), "The network to start from: a name such as yolo11n, a cfg or a .pt (yolov4-tiny)";
-    Size "size" | "imgsz", Text("N"), "The network's width and height (the model's own; 416 for Darknet's)";
-    Epochs "epochs", Integer("N", 1, limits::EPOCHS as i64), "Passes over the training images (the model's own; 100 for the newer ones)";
+    Size "size" | "imgsz", Text("N"), "The network's width and height, for init or a .pt (the model's own; 416 for Darknet's)";
+    Epochs "epochs", Integer("N", 1, limits::EPOCHS as i64), "Passes over the training images, for init or a .pt (the model's own; 100 for the newer ones)";
     MaxBatches "max_batches", Integer("N", 1, MAX_ITERATIONS), "Iterations to train for (2000 a class, and at least 6000)";
     Weights "weights", Text("FILE"), "A trained model. init keeps every layer of unchanged shape";
     Names "names", Text("FILE"), "The names of the classes";

@@ -13,6 +13,7 @@ pub const INIT: Command = Command {
     summary: "Turn a folder of labelled images into a project\n\
               It takes Darknet's layout, or an Ultralytics or Roboflow export, and writes the lists,\n\
               the names, the .data and a cfg that suits them to FOLDER/MODEL. It overwrites nothing.\n\
+              FOLDER may be a data.yaml, which stands for the folder that it lies in.\n\
               For a model that trains by epochs, -batch is the images at once, as in Ultralytics.",
     flags: &[
         Flag::Model,

@@ -43,6 +43,10 @@ impl Command {
         self.flags.contains(&flag)
     }
 
+    fn usage(&self) -> String {
+        format!("usage: darknet {} {}", self.name, self.operands)
+    }
+
     fn words_in_name(&self) -> usize {
         self.name.split(' ').count()
     }

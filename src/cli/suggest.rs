@@ -1,7 +1,7 @@
 //! Finds the nearest flag or command for a "did you mean" message. It is only ever a hint.
 
 use super::flags::{Flag, normalize};
-use super::{COMMANDS, Command};
+use super::{COMMANDS, Command, detector};
 
 /// The least normalised edit similarity for a suggestion: at most two letters in five may differ.
 const MIN_SIMILARITY: f64 = 0.6;
@@ -16,16 +16,30 @@ const FOREIGN_NAMES: &[(&str, Flag)] = &[
     ("save_txt", Flag::SaveLabels), ("output", Flag::Out),
 ];
 
-pub fn nearest_flag(word: &str, among: &[Flag]) -> Option<Flag> {
+/// Ultralytics' names for commands.
+const FOREIGN_COMMANDS: [(&str, &Command); 2] =
+    [("val", &detector::MAP), ("predict", &detector::DETECT)];
+
+/// Our names and other programs' for the flags in `among`.
+fn flag_names(among: &[Flag]) -> impl Iterator<Item = (&'static str, Flag)> {
     let names =
         among.iter().flat_map(|&flag| flag.spec().names.iter().map(move |&name| (name, flag)));
-    nearest(word, names.chain(FOREIGN_NAMES.iter().copied().filter(|name| among.contains(&name.1))))
+    names.chain(FOREIGN_NAMES.iter().copied().filter(|name| among.contains(&name.1)))
+}
+
+pub fn flag_named(word: &str, among: &[Flag]) -> Option<Flag> {
+    flag_names(among).find(|&(name, _)| name == word).map(|(_, flag)| flag)
+}
+
+pub fn nearest_flag(word: &str, among: &[Flag]) -> Option<Flag> {
+    nearest(word, flag_names(among))
 }
 
 /// Compares `word` with the last word of each command's name.
 pub fn nearest_command(word: &str) -> Option<&'static Command> {
     let last_word = |command: &Command| command.name.rsplit(' ').next().unwrap_or_default();
-    nearest(word, COMMANDS.iter().map(|command| (last_word(command), command)))
+    let ours = COMMANDS.iter().map(|command| (last_word(command), command));
+    nearest(word, ours.chain(FOREIGN_COMMANDS))
 }
 
 /// Returns the choice whose name is most similar to `word`. Earlier choices win ties.

@@ -3,18 +3,21 @@
 use super::detector::inference_options;
 use super::{Arguments, Command, Flag};
 use crate::commands::calc_anchors::AnchorOptions;
+use crate::commands::inference::InferenceOptions;
 use crate::commands::{average, calc_anchors, export, import, partial, speed};
 use crate::error::{Error, Result};
 use crate::geometry::Size;
+use crate::model::Model;
 use crate::os::outln;
+use crate::session::Device;
 use std::path::Path;
 
 pub const CALC_ANCHORS: Command = Command {
     name: "detector calc_anchors",
     operands: "DATA [CFG] [WEIGHTS]",
     summary: "Fit anchors to the boxes of the training images\n\
-        It needs -width and -height, and writes anchors.txt and counters_per_class.txt.\n\
-        CFG only tells whether the network has anchors at all, and WEIGHTS is not read.",
+        It writes anchors.txt and counters_per_class.txt. CFG gives their number and the\n\
+        network's size; without it, -width and -height are needed. WEIGHTS is not read.",
     flags: &[
         Flag::Clusters,
         Flag::Width,
@@ -48,11 +51,16 @@ pub const EXPORT: Command = Command {
     operands: "CFG WEIGHTS OUT",
     summary: "Write a model as an ONNX file\n\
         Its input is `images` (float32 NCHW RGB in 0..1), its outputs `boxes` and `scores`.",
-    flags: &[Flag::Names, Flag::Overwrite],
+    flags: &[Flag::Names, Flag::Size, Flag::OneToOne, Flag::Overwrite],
     prints_banner: false,
     run: |arguments| {
         let [cfg, weights, out] = ["CFG", "WEIGHTS", "OUT"].map(|name| arguments.required(name));
-        export::run(cfg, weights, out, arguments.path(Flag::Names), arguments.has(Flag::Overwrite))
+        let source = InferenceOptions {
+            size: arguments.checkpoint_size()?,
+            one_to_one: arguments.has(Flag::OneToOne),
+            ..InferenceOptions::new(cfg, Some(weights), Device::choose(None, None))
+        };
+        export::run(&source, out, arguments.path(Flag::Names), arguments.has(Flag::Overwrite))
     },
 };
 
@@ -111,20 +119,24 @@ pub const SPEED: Command = Command {
 };
 
 fn run_calc_anchors(arguments: &Arguments) -> Result<()> {
-    if arguments.optional("CFG").is_some_and(calc_anchors::is_anchor_free) {
+    // Darknet does not read the cfg, so one that cannot be loaded is no error here.
+    let model = arguments.optional("CFG").and_then(|cfg| Model::load(cfg).ok());
+    let (count, size) = model.as_ref().and_then(calc_anchors::count_and_size).unzip();
+    if count.is_none() && model.is_some_and(|model| model.detector().is_ok()) {
         outln!("{}", calc_anchors::ANCHOR_FREE);
         return Ok(());
     }
-    let side = |flag| {
-        arguments.value(flag)?.ok_or_else(|| {
+    let side = |flag, in_cfg: Option<usize>| {
+        arguments.value(flag)?.or(in_cfg).ok_or_else(|| {
             Error::new("the network's size is missing")
-                .remedy("add it as in -width 416 -height 416")
+                .remedy("name its cfg, or add it as in -width 416 -height 416")
         })
     };
+    let (width, height) = size.map(|size| (size.width, size.height)).unzip();
     calc_anchors::run(&AnchorOptions {
         data: arguments.required("DATA").to_owned(),
-        clusters: arguments.value(Flag::Clusters)?.unwrap_or(5),
-        size: Size::new(side(Flag::Width)?, side(Flag::Height)?),
+        clusters: arguments.value(Flag::Clusters)?.or(count).unwrap_or(5),
+        size: Size::new(side(Flag::Width, width)?, side(Flag::Height, height)?),
         seed: arguments.value(Flag::Seed)?.unwrap_or(0),
         plot: arguments.has(Flag::Show),
         dont_show: arguments.has(Flag::DontShow),

@@ -14,6 +14,7 @@ const FLAGS: &[Flag] = {
     use Flag::*;
     &[
         Json, Overwrite, Map, MapEpochs, Thresh, IouThresh, Patience, Clear, Seed, SaveWeights,
+        Epochs, Size, Batch,
         Gpus, Gpu, NoGpu, Threads, LoaderThreads, Replicas,
         MemLimit, GpuMemLimit, Subdivisions, Cache,
         DontShow, Chart, ShowImages, MjpegPort, Bind, BenchmarkLayers,
@@ -24,7 +25,8 @@ pub const TRAIN: Command = Command {
     name: "detector train",
     operands: "DATA CFG [WEIGHTS]",
     summary: "Train a detector\n\
-        WEIGHTS is a model to start from, or a checkpoint to resume. Ctrl-C saves and stops.",
+        WEIGHTS is a model to start from, or a checkpoint to resume. Ctrl-C saves and stops.\n\
+        With a .pt as CFG, -epochs, -size and -batch (the images at once) adjust its recipe.",
     flags: FLAGS.split_at(2).1,
     // `train::run` prints the banner itself, so that only MPI rank 0 prints it.
     prints_banner: false,
@@ -48,6 +50,7 @@ pub const PLAN: Command = Command {
 fn train_options(arguments: &Arguments) -> Result<TrainOptions> {
     let defaults = TrainOptions::new(arguments.required("DATA"), arguments.required("CFG"));
     Ok(TrainOptions {
+        overrides: arguments.overrides()?,
         weights: arguments.optional("WEIGHTS").map(Path::to_owned),
         clear: arguments.has(Flag::Clear),
         seed: arguments.value(Flag::Seed)?,

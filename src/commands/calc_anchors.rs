@@ -53,10 +53,16 @@ pub fn anchors_in_use(model: &Model) -> Vec<Shape> {
     used
 }
 
-/// Darknet does not read the cfg, so one that cannot be loaded is no error here.
-pub fn is_anchor_free(cfg: &Path) -> bool {
-    Model::load(cfg)
-        .is_ok_and(|model| model.detector().is_ok() && anchors_in_use(&model).is_empty())
+/// How many anchors the cfg lists, and the size of an image in their unit. `None` if it has none.
+pub fn count_and_size(model: &Model) -> Option<(usize, Size)> {
+    let input = model.net.input.size();
+    model.heads().find_map(|(layer, head)| match head.anchors() {
+        Some(anchors) if anchors.in_cells => {
+            Some((anchors.sizes.len(), model.layers[layer].input.size()))
+        }
+        Some(anchors) => Some((anchors.sizes.len(), input)),
+        None => Some((head.downcast::<Yolov5>()?.anchor_count(), input)),
+    })
 }
 
 pub fn run(options: &AnchorOptions) -> Result<()> {

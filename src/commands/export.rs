@@ -1,9 +1,8 @@
 //! `export`: writes a model as an ONNX file.
 
-use super::inference::{self, Table};
+use super::inference::InferenceOptions;
 use super::outputs::OverwriteGuard;
 use crate::error::{Error, Result};
-use crate::format::pytorch::is_checkpoint;
 use crate::os::{self, errln};
 use crate::report::{network, warn};
 use crate::session::{Coverage, Session, Store};
@@ -12,23 +11,23 @@ use std::path::Path;
 /// Marks an ONNX file as ours: its `producer_name`, preceded by the protobuf tag and length.
 const PRODUCER: &str = "\x12\x07darknet";
 
-/// `names` is a .data or a .names file. Without one, the classes have the names in a checkpoint,
-/// or else their numbers.
+/// `names` is a .data or a .names file. Without one, the classes have the model's own names, or
+/// else their numbers.
 pub fn run(
-    cfg: &Path,
-    weights: &Path,
+    source: &InferenceOptions,
     out: &Path,
     names: Option<&Path>,
     overwrite: bool,
 ) -> Result<()> {
+    let (cfg, weights) = (source.cfg.as_path(), source.weights()?);
     if !out.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx")) {
         let error = Error::new("the file to write must end in .onnx").in_file(out);
         return Err(error.remedy("give the arguments as CFG WEIGHTS OUT.onnx"));
     }
     OverwriteGuard::new([cfg, weights], overwrite).check(out, |start| start.contains(PRODUCER))?;
-    let model = inference::read_model(cfg, Table::Inference)?;
-    let names = match names.or([weights, cfg].into_iter().find(|file| is_checkpoint(file))) {
-        Some(path) => inference::class_names_from(path, &model)?,
+    let model = source.read_model()?;
+    let names = match names.map(Path::to_owned).or_else(|| source.own_names_file(&model)) {
+        Some(path) => source.class_names_from(&path, &model)?,
         None => (0..model.detector()?.classes).map(|class| class.to_string()).collect(),
     };
     let mut session = Session::for_parameters(model.clone())?;

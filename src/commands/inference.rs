@@ -3,10 +3,7 @@
 use crate::detect::{DetectionSettings, letterbox};
 use crate::error::{Error, Result, Warning};
 use crate::format::data::DataFile;
-use crate::format::names;
-use crate::format::pytorch::is_checkpoint;
 use crate::geometry::Size;
-use crate::import::Checkpoint;
 use crate::loader::{Dataset, check_input};
 use crate::model::Model;
 use crate::report::{network, warn};
@@ -27,6 +24,8 @@ pub struct InferenceOptions {
     pub nms: Option<f32>,
     /// Detect with the head that needs no suppression, whatever the cfg says.
     pub one_to_one: bool,
+    /// Replaces the size of input of a checkpoint that stands for the cfg.
+    pub size: Option<Size>,
     pub skipped_classes: Vec<RangeInclusive<usize>>,
     /// The number of images in a forward pass, if the command has several images.
     pub batch: Option<usize>,
@@ -52,6 +51,7 @@ impl InferenceOptions {
             letter_box: false,
             nms: None,
             one_to_one: false,
+            size: None,
             skipped_classes: Vec::new(),
             batch: None,
             benchmark_layers: false,
@@ -71,9 +71,15 @@ impl InferenceOptions {
         inputs
     }
 
+    pub fn weights(&self) -> Result<&Path> {
+        self.weights.as_deref().ok_or_else(|| {
+            Error::new("no weights file is named").remedy("name the weights of a trained model")
+        })
+    }
+
     pub fn read_model(&self) -> Result<Arc<Model>> {
-        let load = if self.one_to_one { Model::load_one_to_one } else { Model::load };
-        Ok(announce(load(&self.cfg)?, if self.quiet { Table::Hidden } else { Table::Inference }))
+        let model = Model::load_to_detect(&self.cfg, self.size, self.one_to_one)?;
+        Ok(announce(model, if self.quiet { Table::Hidden } else { Table::Inference }))
     }
 
     /// Like `read_model`, but also fails if the network's input cannot take images.
@@ -112,9 +118,7 @@ impl InferenceOptions {
 
     /// Allocates the network for batches of `images` images, and loads the weights into it.
     pub fn open(&self, model: &Arc<Model>, sizes: Vec<Size>, images: usize) -> Result<Session> {
-        let path = self.weights.as_deref().ok_or_else(|| {
-            Error::new("no weights file is named").remedy("name the weights of a trained model")
-        })?;
+        let path = self.weights()?;
         let mut session = self.open_without_weights(model, sizes, images)?;
         let loaded = session.load_weights(path, Coverage::Whole)?;
         if !self.quiet {
@@ -171,31 +175,6 @@ fn announce(model: Model, table: Table) -> Arc<Model> {
 
 pub fn read_data(path: &Path) -> Result<DataFile> {
     DataFile::read(path).inspect(|data| data.warnings.iter().for_each(warn))
-}
-
-pub fn class_names(data: &DataFile, model: &Model) -> Result<Vec<String>> {
-    let classes = model.detector()?.classes;
-    data.check_classes(classes).iter().for_each(warn);
-    with_warnings_printed(|warnings| data.names(classes, warnings))
-}
-
-/// Like `class_names`, but `path` may also be a .names file or a checkpoint.
-pub fn class_names_from(path: &Path, model: &Model) -> Result<Vec<String>> {
-    if is_checkpoint(path) {
-        let (names, classes) = (Checkpoint::open(path, None)?.names, model.detector()?.classes);
-        if names.len() != classes {
-            let cause =
-                format!("the checkpoint has {} classes, and the cfg {classes}", names.len());
-            return Err(Error::new(cause)
-                .in_file(path)
-                .remedy("use its own cfg, which `darknet import` writes"));
-        }
-        Ok(names)
-    } else if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("names")) {
-        with_warnings_printed(|warnings| names::read_for(path, model.detector()?.classes, warnings))
-    } else {
-        class_names(&read_data(path)?, model)
-    }
 }
 
 pub fn with_warnings_printed<T>(work: impl FnOnce(&mut Vec<Warning>) -> T) -> T {

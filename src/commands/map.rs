@@ -83,7 +83,7 @@ pub fn run(
     }
     let data = inference::read_data(&options.data)?;
     let model = options.inference.read_model_for_images()?;
-    let names = inference::class_names(&data, &model)?;
+    let names = options.inference.class_names(&data, &model)?;
     let dataset = images::open_valid(&data, names.len(), Labels::Unclipped, verbose)?;
     let difficult = Difficult::read(&data, names.len())?;
     options.report.as_deref().map_or(Ok(()), os::create_folder)?;

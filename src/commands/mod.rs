@@ -4,6 +4,7 @@
 pub mod average;
 pub mod calc_anchors;
 pub mod check;
+mod class_names;
 pub mod demo;
 pub mod export;
 pub mod images;

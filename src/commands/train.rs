@@ -49,7 +49,11 @@ pub fn run(
     }
     plan.refusal.clone().map_or(Ok(()), Err)?;
     if let Some(text) = imported_cfg.filter(|_| world.is_root()) {
-        save_cfg(&names.cfg(), &text, &mut setup_reporter)?;
+        let class_names: String = job.names.iter().flat_map(|name| [name, "\n"]).collect();
+        save_text(&names.cfg(), &text, &mut setup_reporter)?;
+        if !class_names.is_empty() {
+            save_text(&names.cfg().with_extension("names"), &class_names, &mut setup_reporter)?;
+        }
         if verbose {
             outln!("The cfg for this run's weights: {}", names.cfg().display());
         }
@@ -105,20 +109,20 @@ fn read_inputs(
 ) -> Result<(Arc<Model>, DataFile, Option<String>)> {
     let data = DataFile::read(&options.data)?;
     data.check_training()?;
-    let (cfg, imported_cfg) = import::read_training_cfg(&options.cfg, &data)?;
+    let (cfg, imported_cfg) = import::read_training_cfg(&options.cfg, &data, options.overrides)?;
     let model = Model::from_cfg(&cfg)?;
     model.warnings.iter().for_each(|warning| observer.observe(Event::Warning(warning)));
     check_network(&model)?;
     Ok((Arc::new(model), data, imported_cfg))
 }
 
-/// Saves the cfg of a run that was given a checkpoint for one: its weights are of no use without.
-fn save_cfg(path: &Path, text: &str, observer: &mut dyn Observer) -> Result<()> {
+/// Saves the cfg or the names of a run from a checkpoint alone, whose weights need both.
+fn save_text(path: &Path, text: &str, observer: &mut dyn Observer) -> Result<()> {
     if fs::read(path).is_ok_and(|earlier| earlier == text.as_bytes()) {
         return Ok(());
     } else if path.exists() {
         let kept = os::rename_to_old_name(path)?;
-        let note = Warning::new("this is not the cfg of this run").in_file(path);
+        let note = Warning::new("this file is not of this run").in_file(path);
         observer.observe(Event::Warning(&note.remedy(format!("it is kept as {}", kept.display()))));
     }
     os::write_atomically(path, |to| to.write_all(text.as_bytes()))

@@ -5,8 +5,9 @@ use crate::format::cfg::{self, Section};
 use crate::format::text::quote;
 use std::ops::RangeInclusive;
 
-/// Other frameworks' names for activations, each with Darknet's name.
-const SYNONYMS: [(&str, &str); 8] = [
+/// Other frameworks' names for activations and optimisers, each with ours.
+const SYNONYMS: [(&str, &str); 9] = [
+    ("sgd", "nesterov"),
     ("silu", "swish"),
     ("sigmoid", "logistic"),
     ("leakyrelu", "leaky"),
@@ -16,6 +17,9 @@ const SYNONYMS: [(&str, &str); 8] = [
     ("none", "linear"),
     ("softmax", "normalize_channels_softmax"),
 ];
+
+/// Keys that Darknet does not have, whose words may therefore be in any case.
+const ANY_CASE: &str = "augmentation best_metric class_branch hsv_h_mode model_size optimizer unit";
 
 /// The allowed values of a key that holds a word.
 pub struct Choice<'a, T> {
@@ -64,7 +68,7 @@ impl Section {
     }
 
     pub fn flag(&self, key: &str, default: bool) -> Result<bool> {
-        Ok(self.get::<i64>(key)?.map_or(default, |value| value != 0))
+        Ok(self.get(key)?.unwrap_or(default))
     }
 
     pub fn float(&self, key: &str, default: f32) -> Result<f32> {
@@ -80,7 +84,7 @@ impl Section {
         Err(self.error(key, format!("{key}={value} is out of range")).remedy(remedy))
     }
 
-    /// Reads one of `choice`'s words. Case matters, since Darknet does not recognise `Leaky`.
+    /// Reads one of `choice`'s words. In Darknet's keys case matters: it does not know `Leaky`.
     pub fn word<T: Copy>(&self, key: &str, choice: &Choice<T>) -> Result<T> {
         self.chosen(key, self.get::<String>(key)?.as_deref(), choice)
     }
@@ -88,7 +92,9 @@ impl Section {
     /// Like [`Self::word`], for a `word` that has been read from `key` already.
     pub fn chosen<T: Copy>(&self, key: &str, word: Option<&str>, choice: &Choice<T>) -> Result<T> {
         let Some(word) = word else { return Ok(choice.default) };
-        let found = choice.words.iter().find(|&&(name, _)| name == word);
+        let any_case = ANY_CASE.split(' ').any(|other| other == key);
+        let is_word = |name: &str| name == word || any_case && name.eq_ignore_ascii_case(word);
+        let found = choice.words.iter().find(|(name, _)| is_word(name));
         found.map(|&(_, value)| value).ok_or_else(|| {
             let error = self.error(key, format!("unknown {key} {}", quote(word)));
             error.remedy(choice.remedy(key, word))

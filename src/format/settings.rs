@@ -21,6 +21,15 @@ impl Value for i64 {
     }
 }
 
+/// As in Darknet, any whole number but 0 turns a switch on.
+impl Value for bool {
+    fn parse(bytes: &[u8]) -> Parsed<Self> {
+        let remedy = "this key is a switch: write 0 or 1";
+        let number = i64::parse(bytes).map_err(|error| number::NumberError { remedy, ..error });
+        number.map(|number| number != 0)
+    }
+}
+
 /// An integer whose fraction is dropped, as in `steps=1799.1` from a script that computes 80%.
 pub struct Truncated(pub i64);
 

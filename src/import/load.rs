@@ -5,13 +5,24 @@ use crate::error::{Error, Result};
 use crate::format::cfg::{Cfg, Section};
 use crate::format::data::DataFile;
 use crate::format::{names, pytorch};
+use crate::geometry::Size;
 use crate::model::Model;
+use crate::recipe::batch_in_parts_of;
 use std::path::Path;
 
-/// Reads a cfg, or the cfg that a checkpoint amounts to.
-fn read_cfg(path: &Path) -> Result<Cfg> {
+/// What the command line may set in a checkpoint's cfg, which has no file to edit.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Overrides {
+    pub size: Option<Size>,
+    pub epochs: Option<u64>,
+    /// The images at once.
+    pub mini_batch: Option<usize>,
+}
+
+/// Reads a cfg, or the cfg that a checkpoint amounts to at `size`.
+fn read_cfg(path: &Path, size: Option<Size>) -> Result<Cfg> {
     if pytorch::is_checkpoint(path) {
-        Cfg::parse(path, Checkpoint::open(path, None)?.cfg.as_bytes())
+        Cfg::parse(path, Checkpoint::open(path, size)?.cfg.as_bytes())
     } else {
         Cfg::read(path)
     }
@@ -19,15 +30,29 @@ fn read_cfg(path: &Path) -> Result<Cfg> {
 
 /// Like `read_cfg`, but a checkpoint's head gets the classes of `data`. Also returns the text of
 /// a checkpoint's cfg, which no file has.
-pub fn read_training_cfg(path: &Path, data: &DataFile) -> Result<(Cfg, Option<String>)> {
+pub fn read_training_cfg(
+    path: &Path,
+    data: &DataFile,
+    overrides: Overrides,
+) -> Result<(Cfg, Option<String>)> {
     if !pytorch::is_checkpoint(path) {
         return Ok((Cfg::read(path)?, None));
     }
-    let Checkpoint { cfg, names: own, .. } = Checkpoint::open(path, None)?;
+    let Checkpoint { cfg, model, .. } = Checkpoint::open(path, overrides.size)?;
     let listed = || Some(names::read(&data.names_path().ok()?).ok()?.len()).filter(|&n| n > 0);
-    let classes = data.classes.or_else(listed).unwrap_or(own.len());
-    let [from, to] = [own.len(), classes].map(|classes| format!("\nclasses={classes}\n"));
-    let text = cfg.replace(&from, &to);
+    let batch = overrides.mini_batch.map(|images| batch_in_parts_of(images, model.net.batch));
+    let values = [
+        ("classes", data.classes.or_else(listed)),
+        ("epochs", overrides.epochs.map(|epochs| epochs as usize)),
+        ("batch", batch.map(|(batch, _)| batch)),
+        ("subdivisions", batch.map(|(_, parts)| parts)),
+    ];
+    let adapt =
+        |line: &str| match values.iter().find(|(key, _)| line.split('=').next() == Some(key)) {
+            Some((key, Some(value))) => format!("{key}={value}\n"),
+            _ => format!("{line}\n"),
+        };
+    let text: String = cfg.lines().map(adapt).collect();
     Ok((Cfg::parse(path, text.as_bytes())?, Some(text)))
 }
 
@@ -38,20 +63,23 @@ pub fn weights_for<'a>(cfg: &'a Path, named: Option<&'a Path>) -> Option<&'a Pat
 
 impl Model {
     pub fn load(path: &Path) -> Result<Self> {
-        Self::from_cfg(&read_cfg(path)?)
+        Self::from_cfg(&read_cfg(path, None)?)
     }
 
     /// Loads only the first `layers` layers, so that later ones need not be supported. The count is
     /// clamped to between one and all of the cfg's layers.
     pub fn load_first(path: &Path, layers: usize) -> Result<Self> {
-        let mut cfg = read_cfg(path)?;
+        let mut cfg = read_cfg(path, None)?;
         cfg.sections.truncate(layers.max(1).saturating_add(1));
         Self::from_cfg(&cfg)
     }
 
-    /// Loads the network to detect with its one-to-one head, as `nms=0` does.
-    pub fn load_one_to_one(path: &Path) -> Result<Self> {
-        let mut cfg = read_cfg(path)?;
+    /// `size` is for a checkpoint. `one_to_one` picks the head that `nms=0` does.
+    pub fn load_to_detect(path: &Path, size: Option<Size>, one_to_one: bool) -> Result<Self> {
+        let mut cfg = read_cfg(path, size)?;
+        if !one_to_one {
+            return Self::from_cfg(&cfg);
+        }
         let has_two = |section: &&mut Section| section.flag("one_to_one", false) != Ok(false);
         let Some(head) = cfg.sections.iter_mut().rfind(has_two) else {
             let error = Error::new("the network has no one-to-one head").in_file(path);

@@ -17,7 +17,7 @@ mod tests;
 mod verify;
 
 pub use compare::differences;
-pub use load::{read_training_cfg, weights_for};
+pub use load::{Overrides, read_training_cfg, weights_for};
 
 use crate::error::{Error, Result, Warning};
 use crate::format::cfg::Cfg;

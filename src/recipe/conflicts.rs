@@ -40,7 +40,7 @@ pub fn check(keys: &mut TrainingKeys) {
     let word = |key| section.get::<String>(key).ok().flatten().unwrap_or_default();
     refuse("final_rate", word("policy") != "linear", "without policy=linear");
 
-    let optimizer = word("optimizer");
+    let optimizer = word("optimizer").to_lowercase();
     let (is_adamw, with_optimizer) = (optimizer == "adamw", format!("with optimizer={optimizer}"));
     for key in ["B1", "B2", "eps"] {
         refuse(key, matches!(&*optimizer, "nesterov" | "musgd"), &with_optimizer);

@@ -75,6 +75,13 @@ impl Length {
     }
 }
 
+/// The `batch` and `subdivisions` for `images` at once. An iteration keeps about the `batch` that
+/// the rates were chosen for.
+pub fn batch_in_parts_of(images: usize, batch: usize) -> (usize, usize) {
+    let parts = (batch as f64 / images as f64).round_ties_even().max(1.0) as usize;
+    (parts * images, parts)
+}
+
 /// The score that picks `_best.weights`, and that patience watches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Metric {

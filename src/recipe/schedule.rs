@@ -168,11 +168,10 @@ impl Schedule {
     /// Warns if the run ends before its schedule does, as a short test of a published cfg will.
     fn check_length(&self, training: &mut TrainingKeys, end: u64) {
         let Self { burn_in, learning_rate, .. } = *self;
-        if burn_in > end {
+        if let Some(share) = self.share_reached(end) {
             let cause = format!(
-                "burn_in={burn_in} is past max_batches={end}, so the rate only reaches {:.1e} of \
-                 learning_rate={learning_rate}",
-                (end as f64 / burn_in as f64).powf(self.power)
+                "burn_in={burn_in} is past max_batches={end}, so the rate only reaches {share:.1e} \
+                 of learning_rate={learning_rate}"
             );
             let remedy =
                 format!("for a run that learns, set burn_in={} or raise max_batches", end / 6);
@@ -183,6 +182,12 @@ impl Schedule {
             let remedy = "set steps to 80% and 90% of max_batches";
             training.warn(training.section.error("steps", cause).remedy(remedy));
         }
+    }
+
+    /// The share of the rate at which a run of `iterations` ends, if that is within `burn_in`.
+    pub fn share_reached(&self, iterations: u64) -> Option<f64> {
+        (self.burn_in > iterations)
+            .then(|| (iterations as f64 / self.burn_in as f64).powf(self.power))
     }
 
     /// The first of `steps` that a run of `iterations` does not reach.

@@ -2,6 +2,7 @@
 
 use crate::collective::World;
 use crate::error::Warning;
+use crate::import::Overrides;
 use crate::loader::CacheMode;
 use crate::session::budget::Limit;
 use crate::session::{Device, gpu};
@@ -14,6 +15,8 @@ use std::str::FromStr;
 pub struct TrainOptions {
     pub data: PathBuf,
     pub cfg: PathBuf,
+    /// Only for a checkpoint that stands for the cfg.
+    pub overrides: Overrides,
     pub weights: Option<PathBuf>,
     /// Start at iteration 0, whatever image count the weights file records.
     pub clear: bool,

@@ -56,7 +56,7 @@ impl Plan {
         }
         let Layout { timetable, mut blueprints, loader } = estimator.into_layout(size, &choice)?;
         notes.extend(blueprints.iter_mut().flat_map(Blueprint::warnings));
-        notes.extend(unreached_step_warning(job, &timetable));
+        notes.extend(schedule_warnings(job, &timetable));
         notes.dedup();
         Ok(Self { timetable, choice, budget, notes, refusal, blueprints, loader })
     }
@@ -98,12 +98,22 @@ fn first_subdivisions(
     Ok(count)
 }
 
-/// In a run by epochs, only the timetable tells whether `steps` lie within it.
-fn unreached_step_warning(job: &Job, timetable: &Timetable) -> Option<Warning> {
-    let (epochs, last) = (job.model.net.length.epochs()?, timetable.iterations);
-    let step = job.model.recipe.schedule.step_after(last)?;
-    let cause = format!("steps has {step}, and epochs={epochs} ends at iteration {last}");
-    Some(Warning::new(cause).in_file(&job.model.path).remedy("lower steps, or set policy=linear"))
+/// In a run by epochs, only the timetable tells whether `burn_in` and `steps` lie within it.
+fn schedule_warnings(job: &Job, timetable: &Timetable) -> Vec<Warning> {
+    let Some(epochs) = job.model.net.length.epochs() else { return Vec::new() };
+    let (schedule, last) = (&job.model.recipe.schedule, timetable.iterations);
+    let end = format!("epochs={epochs} ends at iteration {last}");
+    let burn_in = schedule.share_reached(last).map(|share| {
+        let burn_in = schedule.burn_in;
+        let cause =
+            format!("burn_in={burn_in}, and {end}, at only {share:.1e} of the learning rate");
+        Warning::new(cause).remedy("for a run that learns, replace burn_in with warmup_epochs=3")
+    });
+    let step = schedule.step_after(last).map(|step| {
+        Warning::new(format!("steps has {step}, and {end}"))
+            .remedy("lower steps, or set policy=linear")
+    });
+    burn_in.into_iter().chain(step).map(|note| note.in_file(&job.model.path)).collect()
 }
 
 fn raised_warning(from: usize, to: usize, why: &str) -> Warning {

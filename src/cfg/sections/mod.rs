@@ -47,6 +47,10 @@ const SECTIONS: &[(&[&str], Add)] = &[
     (&["reorg"], |context| reorg::add(context, true)),
     (&["reorg3d"], |context| reorg::add(context, false)),
     (&["batchnorm"], batch_norm),
+];
+
+/// The sections that Darknet does not have.
+const NEWER_SECTIONS: &[(&[&str], Add)] = &[
     (&["conv_block"], blocks::conv::add),
     (&["focus"], blocks::conv::add_focus),
     (&["bottleneck"], blocks::csp::add_bottleneck),
@@ -64,9 +68,15 @@ const SECTIONS: &[(&[&str], Add)] = &[
 const UNSUPPORTED: &str = "crnn rnn gru lstm conv_lstm history contrastive connected conn \
     activation softmax soft cost crop detection local lrn normalization implicit empty silence";
 
+pub fn is_newer(name: &str) -> bool {
+    NEWER_SECTIONS.iter().any(|(names, _)| names.contains(&name))
+}
+
 pub fn add(context: &mut Context<'_>) -> Result<NodeId> {
     let name = context.section.name.as_str();
-    if let Some((_, add)) = SECTIONS.iter().find(|(names, _)| names.contains(&name)) {
+    if let Some((_, add)) =
+        SECTIONS.iter().chain(NEWER_SECTIONS).find(|(names, _)| names.contains(&name))
+    {
         return add(context);
     }
     if let Some(kind) = objective::KINDS.iter().find(|kind| kind.sections.contains(&name)) {
@@ -80,7 +90,7 @@ pub fn add(context: &mut Context<'_>) -> Result<NodeId> {
         return Err(Error::new("[net] comes a second time").remedy("keep one network a file"));
     }
     let heads = objective::KINDS.iter().flat_map(|kind| kind.sections.iter().copied());
-    let known = SECTIONS.iter().map(|(names, _)| names[0]).chain(heads);
+    let known = SECTIONS.iter().chain(NEWER_SECTIONS).map(|(names, _)| names[0]).chain(heads);
     let remedy = match cfg::nearest(name, known) {
         Some(nearest) => format!("did you mean [{nearest}]?"),
         None => "docs/cfg.md lists the sections".to_owned(),

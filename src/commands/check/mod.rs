@@ -19,6 +19,7 @@ use std::path::Path;
 pub struct CheckOptions<'a> {
     pub data: &'a Path,
     pub cfg: Option<&'a Path>,
+    pub overrides: import::Overrides,
     pub threads: usize,
 }
 
@@ -26,7 +27,8 @@ pub struct CheckOptions<'a> {
 pub fn run(options: &CheckOptions) -> Result<()> {
     let data = DataFile::read(options.data)?;
     let mut problems = Problems { warnings: data.warnings.clone(), ..Problems::default() };
-    let model = options.cfg.and_then(|cfg| load_network(cfg, &data, &mut problems));
+    let model =
+        options.cfg.and_then(|cfg| load_network(cfg, options.overrides, &data, &mut problems));
     let (classes, names) = classes_and_names(&data, model.as_ref(), &mut problems);
     problems.ok_or_record(data.check_training().and_then(|()| train::Backup::check(&data.backup)));
     problems.ok_or_record(Difficult::read(&data, classes));
@@ -49,8 +51,13 @@ pub fn run(options: &CheckOptions) -> Result<()> {
     problems.print()
 }
 
-fn load_network(cfg: &Path, data: &DataFile, problems: &mut Problems) -> Option<Model> {
-    let (cfg, _) = problems.ok_or_record(import::read_training_cfg(cfg, data))?;
+fn load_network(
+    cfg: &Path,
+    overrides: import::Overrides,
+    data: &DataFile,
+    problems: &mut Problems,
+) -> Option<Model> {
+    let (cfg, _) = problems.ok_or_record(import::read_training_cfg(cfg, data, overrides))?;
     let model = Model::diagnose(&cfg).map_err(|errors| problems.errors.extend(errors)).ok()?;
     problems.warnings.extend_from_slice(&model.warnings);
     problems.warnings.extend_from_slice(&model.training.warnings);

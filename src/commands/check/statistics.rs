@@ -129,7 +129,7 @@ fn print_anchors(shapes: &[Shape], model: &Model) -> Option<Warning> {
             mean
         });
     (fitted_iou - cfg_iou > MIN_IOU_GAIN).then(|| {
-        let remedy = "`darknet detector calc_anchors` fits new ones";
+        let remedy = "`darknet detector calc_anchors DATA CFG` fits new ones";
         Error::new("the anchors suit these boxes poorly").in_file(&model.path).remedy(remedy)
     })
 }

@@ -5,7 +5,7 @@ mod frames;
 mod recording;
 mod sinks;
 
-use super::inference::{self, InferenceOptions};
+use super::inference::InferenceOptions;
 use crate::detect::{Detector, Input};
 use crate::error::Result;
 use crate::image::{Picture, VideoSource};
@@ -47,7 +47,7 @@ pub fn run(options: &DemoOptions) -> Result<()> {
     outln!("Demo");
     files::check(options)?;
     let model = options.inference.read_model_for_images()?;
-    let names = inference::class_names_from(&options.data, &model)?;
+    let names = options.inference.class_names_from(&options.data, &model)?;
     let mut session = options.inference.open_for_any(&model, 1)?;
     let mut detector =
         Detector::new(&model, options.inference.detection(&model, options.threshold)?);

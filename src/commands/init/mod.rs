@@ -15,6 +15,7 @@ mod yaml;
 
 use crate::error::{Error, Result};
 use crate::eval::anchors::{self, Shape};
+use crate::format::data_yaml::is_yaml;
 use crate::format::pytorch::is_checkpoint;
 use crate::format::{labels, limits, names};
 use crate::geometry::{Size, Truth};
@@ -33,6 +34,7 @@ const DEFAULT_MODEL: &str = "yolov4-tiny";
 const DEFAULT_BATCH: usize = 64;
 
 pub struct InitOptions<'a> {
+    /// A folder of images, or a `data.yaml`, which then stands for its own folder.
     pub folder: &'a Path,
     /// A cfg file, the name of a built-in cfg, or a `.pt` checkpoint.
     pub model: Option<&'a Path>,
@@ -61,11 +63,16 @@ pub fn run(options: &InitOptions) -> Result<Outcome> {
     // A checkpoint is both a network and its weights.
     let model = options.model.or(options.weights.filter(|weights| is_checkpoint(weights)));
     let model = model.unwrap_or(Path::new(DEFAULT_MODEL));
-    let options = &InitOptions { weights: weights_for(model, options.weights), ..*options };
+    let yaml = Some(options.folder).filter(|path| is_yaml(path) && !path.is_dir());
+    let folder = match yaml.and_then(Path::parent) {
+        Some(parent) if parent.as_os_str().is_empty() => Path::new("."),
+        parent => parent.unwrap_or(options.folder),
+    };
+    let options = &InitOptions { folder, weights: weights_for(model, options.weights), ..*options };
     let template = Network::open(model)?;
     check_schedule(options, &template)?;
     let project = Project::new(options, &template)?;
-    let images = SplitImages::find(options.folder, options.seed)?;
+    let images = SplitImages::find(folder, yaml, options.seed)?;
     let names = match options.names {
         Some(path) => Some(names::read(path)?),
         None => images.names()?,
@@ -75,7 +82,7 @@ pub fn run(options: &InitOptions) -> Result<Outcome> {
     let in_pixels =
         |truth: &Truth| [truth.rect.w * size.width as f32, truth.rect.h * size.height as f32];
     let shapes: Vec<Shape> = training.iter().map(in_pixels).collect();
-    let anchors = match template.anchor_count() {
+    let anchors = match template.anchors_to_fit(options.weights.is_some()) {
         0 => (!shapes.is_empty()).then(Vec::new),
         count => anchors::fit(&shapes, count, options.seed).map(|fit| fit.anchors),
     };

@@ -10,6 +10,8 @@ use crate::geometry::Size;
 use crate::import::Checkpoint;
 use crate::model::Model;
 use crate::objective::anchors::Anchors;
+use crate::objective::yolov5::Yolov5;
+use crate::recipe::batch_in_parts_of;
 use crate::train::check_network;
 use std::fmt::Display;
 use std::path::Path;
@@ -84,8 +86,11 @@ impl Network {
         ((self.model.net.input.width + cells / 2) / cells).max(1)
     }
 
-    pub fn anchor_count(&self) -> usize {
-        self.anchor_heads().map(|(_, head)| head.mask.len()).sum()
+    /// How many anchors to fit. YOLOv5 keeps those that its weights were trained with.
+    pub fn anchors_to_fit(&self, has_weights: bool) -> usize {
+        let yolov5 = self.model.heads().filter_map(|(_, head)| head.downcast::<Yolov5>());
+        let of_darknet = self.anchor_heads().map(|(_, head)| head.mask.len());
+        of_darknet.chain(yolov5.filter(|_| !has_weights).map(Yolov5::anchor_count)).sum()
     }
 
     fn anchor_heads(&self) -> impl Iterator<Item = (usize, &Anchors)> {
@@ -113,10 +118,8 @@ impl Network {
             Schedule::Epochs { epochs, mini_batch } => {
                 epochs.inspect(|epochs| lines.set(net, "epochs", epochs));
                 if let Some(images) = mini_batch {
-                    // An iteration keeps about as many images, which the rates were chosen for.
-                    let parts =
-                        (self.model.net.batch as f64 / images as f64).round_ties_even().max(1.0);
-                    lines.set(net, "batch", parts as usize * images);
+                    let (batch, parts) = batch_in_parts_of(images, self.model.net.batch);
+                    lines.set(net, "batch", batch);
                     lines.set(net, "subdivisions", parts);
                 }
             }
@@ -152,11 +155,16 @@ impl Network {
             .unwrap_or(batch)
     }
 
-    /// Sets each head's classes, and for Darknet's heads the filters and anchors. The finest grid
-    /// gets the smallest anchors.
+    /// Sets each head's classes and any fitted anchors, and for Darknet's heads the filters. The
+    /// finest grid gets the smallest anchors.
     fn adapt_heads(&self, settings: &CfgValues, lines: &mut CfgLines) {
-        for (layer, _) in self.model.heads() {
-            lines.set(&self.cfg.sections[layer + 1], "classes", settings.classes);
+        let pair = |[w, h]: &Shape| format!("{:.0},{:.0}", w.max(1.0), h.max(1.0));
+        for (layer, head) in self.model.heads() {
+            let section = &self.cfg.sections[layer + 1];
+            lines.set(section, "classes", settings.classes);
+            if head.downcast::<Yolov5>().map(Yolov5::anchor_count) == Some(settings.anchors.len()) {
+                lines.set(section, "anchors", joined(settings.anchors.iter().map(pair), ", "));
+            }
         }
         let mut heads: Vec<_> = self.anchor_heads().collect();
         heads.sort_by_key(|&(layer, _)| std::cmp::Reverse(self.model.layers[layer].input.width));
@@ -175,7 +183,6 @@ impl Network {
                 head_anchors.map(|[w, h]| format!("{w:.3},{h:.3}")).collect()
             } else {
                 lines.set(section, "mask", joined(mask, ","));
-                let pair = |[w, h]: &Shape| format!("{:.0},{:.0}", w.max(1.0), h.max(1.0));
                 settings.anchors.iter().map(pair).collect()
             };
             lines.set(section, "num", anchors.len());
@@ -221,7 +228,7 @@ mod tests {
         for name in shipped::DARKNET_NAMES {
             let template = Network::open(Path::new(name)).unwrap();
             let anchors: Vec<Shape> =
-                (1..=template.anchor_count()).map(|n| [n as f32; 2]).collect();
+                (1..=template.anchors_to_fit(false)).map(|n| [n as f32; 2]).collect();
             let size = Size::new(320, 256);
             let schedule = Schedule::Iterations { batch: 24, max_batches: 6000 };
             let settings = CfgValues { size, classes: 2, anchors: &anchors, schedule };

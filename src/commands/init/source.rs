@@ -25,14 +25,23 @@ pub struct SplitImages {
 
 impl SplitImages {
     /// Keeps a split given by the folder's `data.yaml`, lists or subfolders; else splits at random.
-    pub fn find(folder: &Path, seed: u64) -> Result<Self> {
-        let yaml = yaml::find(folder)?;
+    /// With a `named` YAML file, the folder may hold anything else, and so is not searched.
+    pub fn find(folder: &Path, named: Option<&Path>, seed: u64) -> Result<Self> {
+        let yaml = match named {
+            Some(path) => Some(DatasetYaml::read(path)?),
+            None => yaml::find(folder)?,
+        };
         let mut split = match &yaml {
             Some(yaml) => yaml::split(yaml)?,
             None => layout::split(folder)
                 .and_then(|split| unused::refuse_nested_yaml(folder, &split).map(|()| split))?,
         };
-        let mut findings = unused::inspect(folder, &split)?;
+        let mut findings = if named.is_some() {
+            split.missing.iter().for_each(report::warn);
+            Findings::default()
+        } else {
+            unused::inspect(folder, &split)?
+        };
         if !split.has_validation() {
             split.valid.clear();
         } else if !any_labelled(&split.valid) {

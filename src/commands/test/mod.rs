@@ -4,7 +4,7 @@ mod gallery;
 mod inputs;
 mod labels;
 
-use super::inference::{self, InferenceOptions};
+use super::inference::InferenceOptions;
 use super::outputs::{OverwriteGuard, SIGNATURE};
 use crate::detect::{self, Detections, Detector};
 use crate::error::{Error, Result, Warning};
@@ -33,7 +33,7 @@ static UNSAVED: Problem = Problem::error(
 
 #[derive(Clone, Debug)]
 pub struct TestOptions {
-    /// A .data or a .names file. Without one, the classes are COCO's.
+    /// A .data or a .names file. Without one, the classes are the model's own, or else COCO's.
     pub data: Option<PathBuf>,
     pub inference: InferenceOptions,
     /// Images and folders. Without any, paths are read from standard input.
@@ -89,16 +89,17 @@ struct ImageProcessor<'a> {
 impl<'a> ImageProcessor<'a> {
     fn new(options: &'a TestOptions, inputs: &[Input], out_folder: Option<&Path>) -> Result<Self> {
         let model = options.inference.read_model_for_images()?;
-        let names = match &options.data {
-            Some(path) => inference::class_names_from(path, &model)?,
+        let coco = || Some(PathBuf::from("cfg/coco.data")).filter(|data| data.exists());
+        let data = options.data.clone().or_else(|| options.inference.own_names_file(&model));
+        let data = data.or_else(coco);
+        let names = match &data {
+            Some(path) => options.inference.class_names_from(path, &model)?,
             None => coco_names(&model)?,
         };
         let images = options.inference.batch_for(&model, inputs.len());
         let session = options.inference.open_for_any(&model, images)?;
-        let mut guard = OverwriteGuard::new(
-            options.inference.inputs(options.data.as_deref()),
-            options.overwrite,
-        );
+        let mut guard =
+            OverwriteGuard::new(options.inference.inputs(data.as_deref()), options.overwrite);
         inputs.iter().for_each(|input| guard.add_input(&input.path));
         // Protects a list of images that is redirected to standard input.
         guard.add_input(Path::new("/dev/stdin"));

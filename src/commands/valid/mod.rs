@@ -32,7 +32,7 @@ pub fn run(
     data.check_results()?;
     let format = Format::of(&data)?;
     let model = inference.read_model_for_images()?;
-    let names = inference::class_names(&data, &model)?;
+    let names = inference.class_names(&data, &model)?;
     let dataset = images::open_valid(&data, names.len(), Labels::Ignored, true)?;
     let default_nms = model.detector()?.selection.is_none().then_some(DEFAULT_NMS_IOU);
     let inference = InferenceOptions { nms: inference.nms.or(default_nms), ..inference.clone() };

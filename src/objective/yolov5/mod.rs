@@ -47,6 +47,10 @@ impl Yolov5 {
         sizes.chunks(sizes.len() / levels).map(of_level).collect()
     }
 
+    pub fn anchor_count(&self) -> usize {
+        self.levels.iter().map(|level| level.sizes.len()).sum()
+    }
+
     fn grid(&self, grids: &Grids, level: usize) -> Grid<'_> {
         Grid { anchors: &self.levels[level], cells: grids.levels[level], input: grids.input }
     }

@@ -135,10 +135,11 @@ fn init_changes_only_what_it_is_asked_to() {
         let run = project.succeed(&format!(
             "detector init set -model {model} -out_dir b -imgsz 320 -epochs 7 -batch 12"
         ));
-        assert_has(&run.stdout, "at 320 x 320, 7 epochs of 12 images at once\n");
+        assert_has(&run.stdout, "at 320 x 320, 7 epochs of 12 images at once");
         let [default, changed] = ["a", "b"].map(|to| project.text(&format!("{to}/{file}.cfg")));
         let lines = changed.lines().zip(default.lines()).filter(|(new, old)| new != old);
         let mut lines: Vec<_> = lines.map(|(new, _)| new).collect();
+        lines.retain(|line| !line.starts_with("anchors="));
         lines.sort_unstable();
         assert_eq!(lines, ["batch=60", "epochs=7", "height=320", "subdivisions=5", "width=320"]);
         assert!(default.contains("\nclasses=2\n") && default.contains("\nwidth=640\n"));
@@ -151,6 +152,36 @@ fn init_changes_only_what_it_is_asked_to() {
     // Eight images train, so 30 epochs are 60 batches of 4.
     project.succeed("detector init set -epochs 30 -batch 4");
     assert_has(&project.text("set/yolov4-tiny/yolov4-tiny.cfg"), "\nmax_batches=60\n");
+}
+
+#[test]
+fn yolov5_s_anchors_are_fitted_unless_weights_come_with_them() {
+    let project = labelled_images();
+    project.succeed("detector init set -model yolov5n -size 64 -out_dir a");
+    // The boxes are a quarter of an image wide, and a quarter or a half high.
+    let anchors = |cfg| {
+        let text = project.text(cfg);
+        text.lines().find_map(|line| line.strip_prefix("anchors=")).unwrap().to_owned()
+    };
+    let fitted = anchors("a/yolov5n.cfg");
+    assert!(fitted.starts_with("16,16, ") && fitted.ends_with(", 16,32"), "{fitted}");
+    let run = project.succeed("detector calc_anchors a/obj.data a/yolov5n.cfg");
+    assert_has(&run.stdout, "num_of_clusters = 9, width = 64, height = 64");
+    assert_eq!(project.text("anchors.txt").replace(' ', ""), fitted.replace(' ', ""));
+
+    project.write("pets.pt", checkpoint::detector_with_anchors(&["cat"]).saved());
+    project.succeed("import pets.pt");
+    project.succeed("detector init set -model pets.pt -out_dir b");
+    assert_eq!(anchors("b/pets.cfg"), anchors("pets.cfg"));
+}
+
+#[test]
+fn init_takes_a_yaml_that_lies_outside_its_set() {
+    let project = labelled_images();
+    project.write("numbers.yaml", "path: set\ntrain: .\nnames: [a, b]\n");
+    project.succeed("detector init numbers.yaml -model yolo11n");
+    assert_eq!(project.text("yolo11n/obj.names"), "a\nb\n");
+    assert_eq!(project.text("yolo11n/train.txt").lines().count(), 8);
 }
 
 #[test]
@@ -200,7 +231,10 @@ fn every_command_takes_an_anchor_free_network_with_two_heads() {
         stdout.lines().filter(|line| line.contains("left_x")).map(str::to_owned).collect::<Vec<_>>()
     };
     let (many, one) = (boxes(""), boxes("-one_to_one"));
+    project.succeed(&format!("export p/two.cfg {weights} flag.onnx -one_to_one"));
     project.write("p/two.cfg", project.text("p/two.cfg") + "nms=0\n");
+    project.succeed(&format!("export p/two.cfg {weights} key.onnx"));
+    assert!(project.read("flag.onnx") == project.read("key.onnx"));
     assert!(boxes("") == one && one != many);
     assert_eq!(one.len(), 20);
 

@@ -1,6 +1,6 @@
 //! PyTorch checkpoints: `import`, and a `.pt` in the place of weights or of a cfg.
 
-use super::{assert_has, clean_project, warnings};
+use super::{assert_has, assert_warns, clean_project, warnings};
 use crate::checkpoint::{Py, detector, detector_with_anchors, tensor};
 use crate::project::Project;
 
@@ -53,7 +53,7 @@ fn the_imported_files_detect_as_the_checkpoint_does() {
     let expected = boxes("detector test best.names best.cfg best.weights");
     assert_has(&expected, &["café: "]);
     assert_eq!(boxes("detector test best.names best.cfg best.pt"), expected);
-    assert_eq!(boxes("detect best.pt best.weights"), expected);
+    assert_eq!(boxes("detect best.cfg best.weights"), expected);
     assert_eq!(boxes("detect best.pt"), expected);
     project.succeed("average best.pt mean.weights best.pt best.weights");
     project.succeed("partial best.cfg best.pt all.weights 10");
@@ -150,4 +150,67 @@ fn imported_weights_fine_tune_with_a_class_branch_of_another_width() {
         &format!("detector test obj.data new.cfg best.weights {IMAGE}"),
         &["for 12 classes"],
     );
+}
+
+#[test]
+fn fine_tuned_weights_never_get_the_names_of_the_checkpoint() {
+    let project = with_checkpoint(&detector(&["kite", "bird"]));
+    project.succeed("import best.pt");
+    project.succeed("detector train obj.data best.pt -epochs 2 -imgsz 32 -batch 3 -dont_show");
+    let keys = ["\nepochs=2\n", "\nwidth=32\n", "\nbatch=63\n", "\nsubdivisions=21\n"];
+    assert_has(&project.text("backup/best.cfg"), &keys);
+    assert_eq!(project.text("backup/best.names"), "cat\ndog\n");
+    let weights = "backup/best_final.weights";
+    let detect = |cfg| format!("detect {cfg} {weights} images/0.png -thresh 0 -dont_show");
+    assert_has(&project.succeed(&detect("backup/best.cfg")).stdout, &["dog: "]);
+    project.refuses(&detect("best.pt"), &["not COCO's"]);
+    for (cfg, names) in [("backup/best.cfg", r#"["cat","dog"]"#), ("best.pt", r#"["0","1"]"#)] {
+        project.succeed(&format!("export {cfg} {weights} out.onnx"));
+        assert!(String::from_utf8_lossy(&project.read("out.onnx")).contains(names), "{cfg}");
+    }
+}
+
+#[test]
+fn the_names_of_the_data_are_compared_with_the_checkpoint_s() {
+    let project = with_checkpoint(&detector(&["Dog", "cat"]).with("train_args.imgsz", 32));
+    for command in ["map obj.data", "valid obj.data", "test obj.names"] {
+        let parts = ["obj.names: class 0 is `cat` here, but `Dog` in best.pt", "another order"];
+        project.refuses(&format!("detector {command} best.pt"), &parts);
+    }
+    let test = format!("detector test obj.data best.pt {IMAGE}");
+    project.write("obj.names", "dog\nkite\n");
+    assert_warns(&project.succeed(&test), &["class 1 is `kite` here, but `cat`"]);
+    project.write("obj.names", "dog\ncat\n");
+    assert_eq!(warnings(&project.succeed(&test)), [""; 0]);
+    project.edit("obj.data", "classes = 2", "classes = 1");
+    project.refuses(&test, &["classes=1 here, but best.pt has 2", "trained on"]);
+}
+
+#[test]
+fn flags_size_a_checkpoint_and_never_a_cfg() {
+    let project = with_checkpoint(&detector(&["cat", "dog"]));
+    project.succeed("import best.pt -size 96x64");
+    project.succeed("export best.cfg best.weights a.onnx");
+    project.succeed("export best.pt b.onnx -imgsz 96x64");
+    assert!(project.read("a.onnx") == project.read("b.onnx"));
+    let boxes = |model: &str| {
+        let stdout = project.succeed(&format!("detect {model} {IMAGE}")).stdout;
+        stdout.lines().filter(|line| line.contains("left_x")).collect::<String>()
+    };
+    let expected = boxes("best.cfg best.weights");
+    assert!(!expected.is_empty() && boxes("best.pt -size 96x64") == expected);
+    project.refuses("detector check obj.data best.pt -size 100", &["training would be refused"]);
+    for (command, words) in [
+        ("detector plan obj.data best.cfg -epochs 3", "set epochs= in the cfg"),
+        ("detect best.cfg best.pt -size 64", "set width= and height= in the cfg"),
+        ("detector train obj.data best.pt epochs=3", "did you mean `-epochs 3`?"),
+        ("detect best.pt images/0.png conf=0.5", "did you mean `-thresh 0.5`?"),
+        ("detector test best.pt images", "DATA is missing"),
+        ("average best.pt b.pt best.pt", "b.pt: a checkpoint cannot be written"),
+        ("detector train obj.data yolo11s.pt", "no model is downloaded"),
+        ("val best.pt", "`darknet detector map`"),
+        ("predict best.pt", "`darknet detect`"),
+    ] {
+        project.refuses(command, &[words]);
+    }
 }

@@ -277,3 +277,10 @@ fn whole_anchors_past_num_are_ignored() {
     edited("net.cfg", "8,16\n", "8,16, 9,9, 20,20\n").is_the_same();
     edited("net.cfg", "8,16\n", "8,16, 9\n").refuses(TRAIN, &["net.cfg:30:", "not 5"]);
 }
+
+#[test]
+fn a_burn_in_that_outlasts_the_epochs_is_reported() {
+    let project = edited("net.cfg", "max_batches=2", "epochs=8\nburn_in=1000");
+    let run = project.succeed("detector plan obj.data net.cfg");
+    assert_has(&run.stderr, &["burn_in=1000, and epochs=8 ends at iteration", "warmup_epochs"]);
+}
