@@ -76,3 +76,14 @@ def test_a_checkpoint_is_imported_and_fine_tuned(shared, tmp_path):
     project = darknet.init("images", golden / "model.pt", **options)
     assert "classes=2" in project.cfg.read_text().splitlines()
     assert darknet.train(project.data, project.cfg, project.weights).ending == "finished"
+
+
+def test_a_checkpoint_alone_is_evaluated(shared, tmp_path):
+    checkpoint = shared("modern/golden/11") / "model.pt"
+    model = darknet.import_checkpoint(checkpoint, tmp_path)
+    (tmp_path / "one.png").write_bytes((checkpoint.parent / "input.png").read_bytes())
+    (tmp_path / "one.txt").write_text("0 0.5 0.5 0.5 0.5\n")
+    (tmp_path / "valid.list").write_text(f"{tmp_path / 'one.png'}\n")
+    data = tmp_path / "own.data"
+    data.write_text(f"valid={tmp_path / 'valid.list'}\nnames={model.names}\n")
+    assert darknet.evaluate(data, checkpoint) == darknet.evaluate(data, model.cfg, model.weights)

@@ -25,6 +25,7 @@ from ._classic import (
     names_in_data_file,
 )
 from ._library import (
+    CHECKPOINTS,
     IMAGE,
     DarknetError,
     DETNUMPAIRPtr,
@@ -35,6 +36,8 @@ from ._library import (
     c_path,
     c_weights_path,
     free,
+    has_suffix,
+    weights_for,
 )
 from ._log import DarknetWarning
 
@@ -46,7 +49,6 @@ _load_image = bind_checked("load_image", IMAGE, c_char_p, c_int, c_int, c_int)
 _get_labels = bind_checked("get_labels", ct.POINTER(c_char_p), c_char_p)
 
 _LUMA_WEIGHTS = np.array([0.299, 0.587, 0.114], dtype=np.float32)
-_CHECKPOINTS = ".pt", ".pth"
 _SUPPORTED_PILLOW_MODES = "L", "F", "RGB", "RGBA", "RGBX"
 
 
@@ -96,10 +98,7 @@ class Detector:
     ) -> None:
         if batch < 1:
             raise ValueError(f"batch must be at least 1, not {batch}")
-        if weights is None:
-            if not _has_suffix(cfg, _CHECKPOINTS):
-                raise ValueError("the weights are missing: only a .pt stands for both files")
-            weights = cfg
+        weights = weights_for(cfg, weights)
         loaded = _load(
             c_path(cfg), c_weights_path(weights), batch, -1 if gpu is None else gpu, threads or 0
         )
@@ -108,7 +107,7 @@ class Detector:
         free(loaded)
         self._finalizer = weakref.finalize(self, free_network_ptr, ct.byref(self._network))
         self._batch = batch
-        if names is None and _has_suffix(weights, _CHECKPOINTS):
+        if names is None and has_suffix(weights, CHECKPOINTS):
             names = weights
         self._names = _class_names(names, class_count(self._network))
 
@@ -218,15 +217,11 @@ class Detector:
 _BACKGROUND_NAMES = ("background", "bg", "unlabeled", "unlabelled", "none", "???")
 
 
-def _has_suffix(path: StrPath, suffixes: tuple[str, ...]) -> bool:
-    return os.fsdecode(path).lower().endswith(suffixes)
-
-
 def _class_names(names: StrPath | Sequence[str] | None, classes: int) -> tuple[str, ...]:
     if names is None:
         return tuple(map(str, range(classes)))
     if isinstance(names, str | os.PathLike):
-        is_data = _has_suffix(names, (".data", ".yaml", ".yml", *_CHECKPOINTS))
+        is_data = has_suffix(names, (".data", ".yaml", ".yml", *CHECKPOINTS))
         names = names_in_data_file(names, classes) if is_data else _read_names_file(names, classes)
     mismatch = f"the network has {classes} classes, but there are {len(names)} names"
     if len(names) < classes:

@@ -11,7 +11,16 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from ._library import Job, ProgressCallback, StrPath, bind_checked, c_path, c_weights_path, free
+from ._library import (
+    Job,
+    ProgressCallback,
+    StrPath,
+    bind_checked,
+    c_path,
+    c_weights_path,
+    free,
+    weights_for,
+)
 from ._log import raise_deferred_exception
 from ._signals import deferring_signals
 
@@ -124,7 +133,7 @@ def train(
 def evaluate(
     data: StrPath,
     cfg: StrPath,
-    weights: StrPath,
+    weights: StrPath | None = None,
     *,
     iou_threshold: float = 0.5,
     threshold: float = 0.25,
@@ -137,6 +146,7 @@ def evaluate(
     """Does what `darknet detector map` does, on the .data file's `valid` images.
 
     Args:
+        cfg: A cfg, or a `.pt` checkpoint, which also stands for the weights.
         threshold: The score above which a detection counts in precision and recall. mAP does not
             depend on it.
         points: 101 as in COCO, 11 as in VOC 2007, or 0 for the area under the whole curve.
@@ -145,7 +155,7 @@ def evaluate(
     if not (0 < iou_threshold <= 1 and 0 < threshold <= 1):
         raise ValueError("a threshold must be above 0 and at most 1")
     job = _make_job(data, cfg, [] if gpu is None else [gpu], threads, verbose)
-    job.weights = c_weights_path(weights)
+    job.weights = c_weights_path(weights_for(cfg, weights))
     job.thresh, job.iou_thresh = threshold, iou_threshold
     job.points, job.letter_box = points, letterbox
     result = _run_job(_evaluate, job, lambda _: False)

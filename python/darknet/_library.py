@@ -12,6 +12,7 @@ from typing import Any
 from . import _log
 
 StrPath = str | os.PathLike[str]
+CHECKPOINTS = ".pt", ".pth"
 
 
 class DarknetError(RuntimeError):
@@ -165,6 +166,16 @@ def c_path(path: StrPath) -> bytes:
     if b"\0" in encoded:
         raise ValueError(f"a path cannot hold a null byte: {path!r}")
     return encoded
+
+
+def has_suffix(path: StrPath, suffixes: tuple[str, ...]) -> bool:
+    return os.fsdecode(path).lower().endswith(suffixes)
+
+
+def weights_for(cfg: StrPath, weights: StrPath | None) -> StrPath:
+    if weights is None and not has_suffix(cfg, CHECKPOINTS):
+        raise ValueError("the weights are missing: only a .pt stands for both files")
+    return cfg if weights is None else weights
 
 
 def c_weights_path(path: StrPath) -> bytes:
