@@ -122,6 +122,7 @@ fn run_calc_anchors(arguments: &Arguments) -> Result<()> {
     // Darknet does not read the cfg, so one that cannot be loaded is no error here.
     let model = arguments.optional("CFG").and_then(|cfg| Model::load(cfg).ok());
     let (count, size) = model.as_ref().and_then(calc_anchors::count_and_size).unzip();
+    let letter_box = model.as_ref().is_some_and(|model| model.net.letter_box);
     if count.is_none() && model.is_some_and(|model| model.detector().is_ok()) {
         outln!("{}", calc_anchors::ANCHOR_FREE);
         return Ok(());
@@ -137,6 +138,7 @@ fn run_calc_anchors(arguments: &Arguments) -> Result<()> {
         data: arguments.required("DATA").to_owned(),
         clusters: arguments.value(Flag::Clusters)?.or(count).unwrap_or(5),
         size: Size::new(side(Flag::Width, width)?, side(Flag::Height, height)?),
+        letter_box,
         seed: arguments.value(Flag::Seed)?.unwrap_or(0),
         plot: arguments.has(Flag::Show),
         dont_show: arguments.has(Flag::DontShow),

@@ -9,7 +9,7 @@ use crate::format::findings::{BAD_LABELS, Findings, Problem};
 use crate::format::labels::{self, Rules};
 use crate::format::limits;
 use crate::geometry::{Rect, Size, Truth};
-use crate::image::{Picture, Window, class_colour};
+use crate::image::{Header, Picture, Window, class_colour};
 use crate::model::Model;
 use crate::objective::yolov5::Yolov5;
 use crate::os::{self, out, outln};
@@ -28,6 +28,7 @@ pub struct AnchorOptions {
     pub data: PathBuf,
     pub clusters: usize,
     pub size: Size,
+    pub letter_box: bool,
     pub seed: u64,
     /// Whether to plot the box sizes and the anchors in `cloud.png`.
     pub plot: bool,
@@ -70,9 +71,7 @@ pub fn run(options: &AnchorOptions) -> Result<()> {
     outln!("\n num_of_clusters = {clusters}, width = {width}, height = {height} ");
     let data = inference::read_data(&options.data)?;
     check_outputs(options)?;
-    let truths = read_truths(&data)?;
-    let shape = |truth: &Truth| [truth.rect.w * width as f32, truth.rect.h * height as f32];
-    let shapes: Vec<Shape> = truths.iter().map(shape).collect();
+    let (truths, shapes) = read_boxes(&data, options)?;
 
     outln!("\n calculating k-means++ ...");
     let fit = anchors::fit(&shapes, clusters, options.seed).ok_or_else(|| {
@@ -110,8 +109,19 @@ fn check_outputs(options: &AnchorOptions) -> Result<()> {
     guard.check(Path::new("cloud.png"), |start| !options.plot || start.contains(PLOT_HEADER))
 }
 
-/// Reads only the label files, so the images need not exist.
-fn read_truths(data: &DataFile) -> Result<Vec<Truth>> {
+/// The shapes of the boxes of `image` in an input of `size`. Only `letter_box` makes it read the
+/// image's header; an image without one counts as stretched.
+pub fn shapes_of(
+    image: &Path,
+    truths: &[Truth],
+    size: Size,
+    letter_box: bool,
+) -> impl Iterator<Item = Shape> {
+    let header = letter_box.then(|| Header::read(image).ok()).flatten();
+    anchors::shapes_in(size, header.map(|header| header.size()), truths)
+}
+
+fn read_boxes(data: &DataFile, options: &AnchorOptions) -> Result<(Vec<Truth>, Vec<Shape>)> {
     let (list, mut images) = (data.train()?, 0);
     list.for_each(|_, _| {
         images += 1;
@@ -119,11 +129,14 @@ fn read_truths(data: &DataFile) -> Result<Vec<Truth>> {
     })?;
     outln!(" read labels from {images} images ");
     let (mut truths, mut findings, mut done) = (Vec::new(), Findings::default(), 0);
+    let mut shapes = Vec::new();
     let mut reader = labels::Reader::new(Rules { classes: limits::CLASSES, clip: false });
     let bar = Bar::new("Reading labels", true);
     list.for_each(|_, listed| {
-        let (path, first) = (list.resolve(&labels::path_for(&list.resolve(listed))), truths.len());
+        let image = list.resolve(listed);
+        let (path, first) = (list.resolve(&labels::path_for(&image)), truths.len());
         reader.read(&path, &mut truths);
+        shapes.extend(shapes_of(&image, &truths[first..], options.size, options.letter_box));
         bar.suspend(|| report_wrong_labels(&path, &truths[first..], &mut findings));
         done += 1;
         bar.show(done, images);
@@ -132,7 +145,7 @@ fn read_truths(data: &DataFile) -> Result<Vec<Truth>> {
     drop(bar);
     findings.merge(reader.finish());
     out!("\r loaded \t image: {images} \t box: {}\n all loaded. \n", truths.len());
-    super::images::report_findings(&findings).map(|()| truths)
+    super::images::report_findings(&findings).map(|()| (truths, shapes))
 }
 
 fn report_wrong_labels(path: &Path, truths: &[Truth], findings: &mut Findings) {

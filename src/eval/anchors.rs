@@ -1,5 +1,6 @@
 //! Anchors that fit a set of box shapes: k-means under the distance 1 - IoU.
 
+use crate::geometry::{Size, Truth};
 use crate::rng::{Purpose, Rng};
 
 /// A width and a height, in any one unit.
@@ -15,6 +16,22 @@ pub struct Fit {
     /// Sorted by ascending area.
     pub anchors: Vec<Shape>,
     pub rounds: usize,
+}
+
+/// The shapes of an image's boxes in the pixels of `input`. With `letterboxed`, which is the
+/// image's size, the image keeps its aspect ratio; otherwise it is stretched.
+pub fn shapes_in(
+    input: Size,
+    letterboxed: Option<Size>,
+    truths: &[Truth],
+) -> impl Iterator<Item = Shape> {
+    let sides = |size: Size| [size.width as f32, size.height as f32];
+    let ([width, height], image) = (sides(input), letterboxed.map(sides));
+    let [width, height] = image.map_or([width, height], |[w, h]| {
+        let scale = (width / w).min(height / h);
+        [w * scale, h * scale]
+    });
+    truths.iter().map(move |truth| [truth.rect.w * width, truth.rect.h * height])
 }
 
 /// Fits `count` anchors, keeping the best of `ATTEMPTS` runs of k-means. Returns `None` if no shape

@@ -3,7 +3,7 @@
 use crate::commands::calc_anchors::{ANCHOR_FREE, anchors_in_use};
 use crate::error::{Error, Warning};
 use crate::eval::anchors::{self, Shape};
-use crate::geometry::{Size, Truth};
+use crate::geometry::Truth;
 use crate::loader::Dataset;
 use crate::model::Model;
 use crate::os::outln;
@@ -61,15 +61,10 @@ fn truths(set: &Dataset) -> impl Iterator<Item = &Truth> {
 
 /// The size of each box in input pixels of the network, or without one in pixels of its image.
 fn shapes(set: &Dataset, model: Option<&Model>) -> Vec<Shape> {
-    let sides = |size: Size| [size.width as f32, size.height as f32];
     let of_image = |image| {
-        let [w, h] = sides(set.size(image));
-        let [width, height] = model.map_or([w, h], |model| {
-            let [width, height] = sides(model.net.input.size());
-            let scale = (width / w).min(height / h);
-            if model.net.letter_box { [w * scale, h * scale] } else { [width, height] }
-        });
-        set.truths(image).iter().map(move |truth| [truth.rect.w * width, truth.rect.h * height])
+        let (size, net) = (set.size(image), model.map(|model| &model.net));
+        let letterboxed = net.is_some_and(|net| net.letter_box).then_some(size);
+        anchors::shapes_in(net.map_or(size, |net| net.input.size()), letterboxed, set.truths(image))
     };
     (0..set.len()).flat_map(of_image).collect()
 }

@@ -13,12 +13,13 @@ mod split;
 mod unused;
 mod yaml;
 
+use super::calc_anchors::shapes_of;
 use crate::error::{Error, Result};
 use crate::eval::anchors::{self, Shape};
 use crate::format::data_yaml::is_yaml;
 use crate::format::pytorch::is_checkpoint;
 use crate::format::{labels, limits, names};
-use crate::geometry::{Size, Truth};
+use crate::geometry::Size;
 use crate::import::weights_for;
 use crate::os::outln;
 use crate::recipe::Length;
@@ -77,11 +78,9 @@ pub fn run(options: &InitOptions) -> Result<Outcome> {
         Some(path) => Some(names::read(path)?),
         None => images.names()?,
     };
-    let (training, names) = read_labels(&images, names, options.folder)?;
     let size = options.size.unwrap_or(template.size);
-    let in_pixels =
-        |truth: &Truth| [truth.rect.w * size.width as f32, truth.rect.h * size.height as f32];
-    let shapes: Vec<Shape> = training.iter().map(in_pixels).collect();
+    let input = (size, template.model.net.letter_box);
+    let (shapes, names) = read_labels(&images, names, options.folder, input)?;
     let anchors = match template.anchors_to_fit(options.weights.is_some()) {
         0 => (!shapes.is_empty()).then(Vec::new),
         count => anchors::fit(&shapes, count, options.seed).map(|fit| fit.anchors),
@@ -151,33 +150,36 @@ fn schedule(options: &InitOptions, template: &Network, classes: usize, images: u
     Schedule::Iterations { batch, max_batches }
 }
 
-/// Returns the training boxes and the class names, which are placeholders if `names` is `None`.
+/// Returns the training boxes' shapes in the input, and the class names or else placeholders.
 fn read_labels(
     images: &SplitImages,
     names: Option<Vec<String>>,
     folder: &Path,
-) -> Result<(Vec<Truth>, Vec<String>)> {
+    (size, letter_box): (Size, bool),
+) -> Result<(Vec<Shape>, Vec<String>)> {
     let rules =
         labels::Rules { classes: names.as_ref().map_or(limits::CLASSES, Vec::len), clip: true };
     let mut reader = labels::Reader::new(rules);
-    let [training, validation] = [&images.train, &images.valid].map(|images| {
-        let mut truths = Vec::new();
-        for image in images {
-            reader.read_for(image, &mut truths);
-        }
-        truths
-    });
+    let (mut truths, mut shapes) = (Vec::new(), Vec::new());
+    for image in &images.train {
+        let first = truths.len();
+        reader.read_for(image, &mut truths);
+        shapes.extend(shapes_of(image, &truths[first..], size, letter_box));
+    }
+    for image in &images.valid {
+        reader.read_for(image, &mut truths);
+    }
     let findings = reader.finish();
     findings.error().map_or(Ok(()), Err)?;
     findings.warnings().iter().for_each(report::warn);
-    let highest = training.iter().chain(&validation).map(|truth| truth.class).max();
+    let highest = truths.iter().map(|truth| truth.class).max();
     if names.is_none() && highest.is_some() {
         let warning =
             Error::new("no class names were found, so the classes are numbered").in_file(folder);
         report::warn(&warning.remedy("edit obj.names in the project, or give -names FILE"));
     }
     let numbered = || names::placeholders(highest.unwrap_or(0) as usize + 1);
-    Ok((training, names.unwrap_or_else(numbered)))
+    Ok((shapes, names.unwrap_or_else(numbered)))
 }
 
 fn first_names(names: &[String]) -> String {

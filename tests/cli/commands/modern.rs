@@ -158,13 +158,13 @@ fn init_changes_only_what_it_is_asked_to() {
 fn yolov5_s_anchors_are_fitted_unless_weights_come_with_them() {
     let project = labelled_images();
     project.succeed("detector init set -model yolov5n -size 64 -out_dir a");
-    // The boxes are a quarter of an image wide, and a quarter or a half high.
+    // Every box is a square of a quarter of its image's width, which the letterbox keeps square.
     let anchors = |cfg| {
         let text = project.text(cfg);
         text.lines().find_map(|line| line.strip_prefix("anchors=")).unwrap().to_owned()
     };
     let fitted = anchors("a/yolov5n.cfg");
-    assert!(fitted.starts_with("16,16, ") && fitted.ends_with(", 16,32"), "{fitted}");
+    assert_eq!(fitted, ["16,16"; 9].join(", "));
     let run = project.succeed("detector calc_anchors a/obj.data a/yolov5n.cfg");
     assert_has(&run.stdout, "num_of_clusters = 9, width = 64, height = 64");
     assert_eq!(project.text("anchors.txt").replace(' ', ""), fitted.replace(' ', ""));
