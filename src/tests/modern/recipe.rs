@@ -273,7 +273,7 @@ fn keys_that_contradict_or_idle_stop_training_alone() {
         ("epochs=3 max_batches=9", "both set the length"),
         ("epochs=0", "out of range"),
         ("epochs=3 optimizer=adamw adam=1", "both choose"),
-        ("epochs=3 optimizer=AdamW", "did you mean optimizer=adamw"),
+        ("epochs=3 optimizer=adamv", "did you mean optimizer=adamw"),
         ("epochs=3 warmup_epochs=1 burn_in=5", "both warm"),
         ("epochs=3 ema_decay=.9 ema_alpha=.9", "both set a moving"),
         ("epochs=3 ema_decay=1", "out of range"),
