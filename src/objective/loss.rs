@@ -15,7 +15,7 @@ impl LossScales {
     /// Darknet's losses are sums over cells and images, so their gradients are already large.
     pub const FOR_SUMS: Self = Self { start: 4.0, most: 1024.0 };
     /// A mean over thousands of cells has gradients near 1e-7, and float16's least normal is 6e-5.
-    pub const FOR_MEANS: Self = Self { start: 4096.0, most: 65536.0 };
+    pub const FOR_MEANS: Self = Self { start: 1024.0, most: 65536.0 };
 }
 
 /// The values that a cfg may give as the gain of a part.

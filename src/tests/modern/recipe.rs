@@ -263,7 +263,7 @@ fn the_loss_scale_follows_the_head() {
         let model = parse(&shipped::cfg(name).unwrap());
         [model.loss_scales().start, model.update(1).max_loss_scale]
     });
-    assert_eq!(scales, [[4.0, 1024.0], [4096.0, 65536.0], [4096.0, 65536.0]]);
+    assert_eq!(scales, [[4.0, 1024.0], [1024.0, 65536.0], [1024.0, 65536.0]]);
 }
 
 #[test]
