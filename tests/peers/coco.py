@@ -54,15 +54,16 @@ def results_of_valid(folder):
     ]
 
 
-def evaluate(truth, detections):
+def evaluate(truth, detections, images=None):
     evaluation = COCOeval(truth, truth.loadRes(detections), "bbox")
+    evaluation.params.imgIds = sorted(truth.imgs if images is None else images)
     evaluation.evaluate()
     evaluation.accumulate()
     return evaluation
 
 
-def score(truth, detections):
+def score(truth, detections, images=None):
     """The twelve figures, of which the first are mAP50-95 and mAP50."""
-    evaluation = evaluate(truth, detections)
+    evaluation = evaluate(truth, detections, images)
     evaluation.summarize()
     return list(evaluation.stats)

@@ -95,6 +95,14 @@ def best(detections):
     return sorted(detections, key=lambda found: -found["score"])[:BEST]
 
 
+def padded_by_chance(truth):
+    """`val` pads each 16 images alike, in an order that is undefined among equal aspect ratios."""
+    ratios = {number: image["height"] / image["width"] for number, image in truth.imgs.items()}
+    order = sorted(ratios.values())
+    split = {order[i] for i in range(16, len(order), 16) if order[i] == order[i - 1]}
+    return {number for number in ratios if ratios[number] in split and order[0] != order[-1]}
+
+
 def has_twin(box, detections):
     same = ("image_id", "category_id")
     others = [found for found in detections if all(found[key] == box[key] for key in same)]
@@ -122,7 +130,8 @@ def test_an_imported_checkpoint_scores_as_the_original(checkpoint, shared, tmp_p
             assert twins >= 0.99
             pairs[f"predict nms={nms}"] = score(truth, ours), score(truth, theirs)
             validated = run.valid(*flags), run.theirs("val", nms)
-            pairs[f"val nms={nms}"] = tuple(score(truth, found) for found in validated)
+            images = set(truth.imgs) - padded_by_chance(truth)
+            pairs[f"val nms={nms}"] = tuple(score(truth, found, images) for found in validated)
     for name, (ours, theirs) in pairs.items():
         print(
             f"{checkpoint} {name}: ours {np.round(ours[:2], 4)}, theirs {np.round(theirs[:2], 4)}"
