@@ -45,12 +45,6 @@ impl HostCollective {
         })
     }
 
-    /// Replaces `floats` by their sums over the ranks.
-    pub fn all_reduce_floats(&mut self, floats: &mut [f32]) {
-        let scratch = self.staging.as_mut_slice();
-        floats.chunks_mut(CHUNK).for_each(|chunk| self.world.all_reduce(chunk, scratch));
-    }
-
     /// Reads each chunk from the first session, has `combine` change it, and writes it to all.
     fn for_each_chunk(
         &mut self,

@@ -6,7 +6,7 @@ use crate::error::{Error, Result, Warning};
 use crate::geometry::Size;
 use crate::memory::Arena;
 use crate::model::{InputFormat, Lowered, Model, Task, Variant};
-use crate::ops::{Assignment, LossSums, Op, Pass, Program, Step};
+use crate::ops::{Assignment, LossSums, Op, Pass, Program, Step, Update};
 use std::sync::Arc;
 
 /// Everything that a session will be asked to do.
@@ -88,7 +88,7 @@ impl Blueprint {
                     check_size(&self.model, variant)?;
                     self.model.lower(variant, self.backend.constraints())?
                 }
-                ProgramKind::Update(iteration) => update_program(&self.model, iteration),
+                ProgramKind::Update(iteration) => update_program(&self.model, &workload, iteration),
             };
             let backend = &*self.backend;
             check_support(&self.model, &lowered.program, &backend.name(), |op| {
@@ -140,7 +140,7 @@ impl Blueprint {
         let session_bytes = Arena::footprint(capacity.floats(Store::Outputs) * size_of::<f32>())
             + Arena::footprint(weights::staging_bytes(&self.model))
             + capacity.heads * capacity.assignments * size_of::<Assignment>()
-            + capacity.floats(Store::Losses) * size_of::<f32>();
+            + capacity.floats(Store::Outcome) * size_of::<f32>();
         Footprint { host: backend.host + session_bytes, ..backend }
     }
 
@@ -160,7 +160,7 @@ impl Blueprint {
             outputs: Arena::new(capacity.floats(Store::Outputs) * size_of::<f32>(), "outputs")?,
             staging: Arena::new(weights::staging_bytes(&model), "copying weights")?,
             assignments: vec![vec![Assignment::default(); capacity.assignments]; capacity.heads],
-            losses: vec![LossSums::default(); capacity.floats(Store::Losses) / LossSums::FLOATS],
+            outcome: vec![0.0; capacity.floats(Store::Outcome)],
             is_averaging: false,
             moments_start: 0,
             model,
@@ -192,7 +192,7 @@ impl Blueprint {
         }
         let (training, floats) = (self.workload.training.as_ref(), model.parameters.floats);
         let trained = training.map_or(0, |_| model.parameters.trained_floats());
-        let mini_batches = training.map_or(0, |training| training.mini_batches);
+        let losses = loss_floats(model, &self.workload);
         capacity.stores = Store::ALL.map(|store| match store {
             Store::Parameters => floats,
             Store::Gradients => trained,
@@ -200,8 +200,8 @@ impl Blueprint {
                 if model.recipe.keeps(store) { trained } else { 0 }
             }
             Store::Outputs => outputs,
-            Store::Losses => mini_batches * capacity.heads * LossSums::FLOATS,
-            Store::Skipped => 1,
+            Store::Losses => losses,
+            Store::Outcome => 1 + losses,
         });
         capacity
     }
@@ -222,8 +222,14 @@ fn program_kinds(model: &Model, workload: &Workload) -> Vec<ProgramKind> {
     program_kinds
 }
 
-fn update_program(model: &Model, iteration: u64) -> Lowered {
-    let step = Step { op: Op::Update(model.update(iteration)), layer: 0, pass: Pass::Update };
+fn loss_floats(model: &Model, workload: &Workload) -> usize {
+    let mini_batches = workload.training.as_ref().map_or(0, |training| training.mini_batches);
+    mini_batches * model.trained_heads().count() * LossSums::FLOATS
+}
+
+fn update_program(model: &Model, workload: &Workload, iteration: u64) -> Lowered {
+    let update = Update { losses: loss_floats(model, workload), ..model.update(iteration) };
+    let step = Step { op: Op::Update(update), layer: 0, pass: Pass::Update };
     let program = Program { buffers: Vec::new(), steps: vec![step] };
     Lowered { program, heads: Vec::new(), outputs: Vec::new() }
 }

@@ -19,7 +19,7 @@ pub use average::Averaging;
 pub use blueprint::{Blueprint, Inference, Training, Workload};
 pub use device::{Device, gpu};
 pub use mapping::Mapping;
-pub use training::{Iteration, MiniBatch, Updated};
+pub use training::{Iteration, MiniBatch, Outcome};
 pub use weights::Loaded;
 pub use weights_layout::Coverage;
 pub use weights_source::Weights;
@@ -33,7 +33,7 @@ use crate::geometry::Size;
 use crate::memory::Arena;
 use crate::model::{Lowered, Model, Output, Variant};
 use crate::objective::Head;
-use crate::ops::{Assignment, Inputs, LossSums};
+use crate::ops::{Assignment, Inputs};
 use std::sync::Arc;
 use timing::Timing;
 
@@ -53,7 +53,8 @@ pub struct Session {
     staging: Arena,
     /// For each head, the ground-truth boxes assigned to its predictions in this mini-batch.
     assignments: Vec<Vec<Assignment>>,
-    losses: Vec<LossSums>,
+    /// The host's copy of `Store::Outcome`.
+    outcome: Vec<f32>,
     is_averaging: bool,
     /// The iterations that had been completed when the optimiser's moments were last 0.
     pub moments_start: u64,

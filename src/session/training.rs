@@ -56,11 +56,12 @@ pub struct MiniBatch<'a> {
     pub progress: f32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Updated {
-    /// The loss, the rate or a gradient was not finite, so nothing has changed.
+#[derive(Clone, Copy, Debug)]
+pub struct Outcome<'a> {
+    /// A loss, the rate or a gradient was not finite, so nothing has changed.
     pub skipped: bool,
-    pub averaging: Option<Averaging>,
+    /// By mini-batch and then by head. Those of mini-batches that were not run are 0.
+    pub losses: &'a [LossSums],
 }
 
 impl Session {
@@ -105,9 +106,9 @@ impl Session {
         program.run(&mut *self.backend, &Inputs { images, truths, assignments, scalars })
     }
 
-    /// Applies the summed gradients to the parameters, unless `skip` is set, and clears the
-    /// gradients. Starts or applies the weights' moving average, if that is due.
-    pub fn update(&mut self, iteration: &Iteration, skip: bool) -> Result<Updated> {
+    /// Applies the summed gradients to the parameters and clears them. A GPU may only queue the
+    /// work. Starts or applies the weights' moving average, if that is due.
+    pub fn update(&mut self, iteration: &Iteration) -> Result<Option<Averaging>> {
         if self.model.recipe.delivers_average() && !self.is_averaging {
             self.start_averaging()?;
         }
@@ -117,7 +118,7 @@ impl Session {
         let is_adamw = matches!(recipe.optimizer, Optimizer::AdamW(_));
         let scalars = Scalars {
             iteration: (if is_adamw { number - self.moments_start } else { number }) as u32,
-            skip: (skip || !rates.rate.is_finite()).into(),
+            skip: (!rates.rate.is_finite()).into(),
             rolling_decay: recipe.rolling_momentum.powi(iteration.mini_batches as i32),
             rate: rates.rate,
             bias_rate: rates.extra_bias_rate,
@@ -130,19 +131,13 @@ impl Session {
         let program = self.programs.iter_mut().rfind(|program| is_match(program.kind));
         let program = program.ok_or_else(|| unplanned_error("this iteration"))?;
         program.run(&mut *self.backend, &Inputs { scalars, ..Inputs::default() })?;
-
-        let mut skipped = [0.0];
-        self.backend.read(Store::Skipped, 0, &mut skipped)?;
-        Ok(Updated { skipped: skipped[0] != 0.0, averaging: self.advance_average(number, last)? })
+        self.advance_average(number, last)
     }
 
-    /// Returns and clears the iteration's loss sums, by mini-batch and then by head. The sums of
-    /// mini-batches that this session did not run are 0.
-    pub fn losses(&mut self) -> Result<&[LossSums]> {
-        let floats: &mut [f32] = bytemuck::cast_slice_mut(&mut self.losses);
-        self.backend.read(Store::Losses, 0, floats)?;
-        let count = floats.len();
-        self.write_pieces(Store::Losses, 0..count, |_, piece| piece.fill(0.0))?;
-        Ok(&self.losses)
+    /// Waits for the last update, but not for the mini-batches that were queued after it.
+    pub fn outcome(&mut self) -> Result<Outcome<'_>> {
+        self.backend.read(Store::Outcome, 0, &mut self.outcome)?;
+        let losses = bytemuck::cast_slice(&self.outcome[1..]);
+        Ok(Outcome { skipped: self.outcome[0] != 0.0, losses })
     }
 }

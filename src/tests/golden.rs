@@ -7,7 +7,8 @@ use crate::model::{Model, Task, Variant};
 use crate::objective::yolo::Yolo;
 use crate::ops::{Inputs, Op, Pass, Scalars, Step, Truths};
 use crate::session::{
-    Blueprint, Coverage, Inference, InputFormat, Iteration, MiniBatch, Session, Training, Workload,
+    Blueprint, Coverage, Inference, InputFormat, Iteration, MiniBatch, Outcome, Session, Training,
+    Workload,
 };
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -216,9 +217,10 @@ impl Case {
             let batch = MiniBatch { size: net.input.size(), images, truths, index, progress: 0.0 };
             session.train(&batch, &iteration).unwrap();
         }
-        let skipped = session.update(&iteration, false).unwrap().skipped;
+        session.update(&iteration).unwrap();
+        let Outcome { skipped, losses } = session.outcome().unwrap();
         let heads: Vec<_> = self.model.heads().collect();
-        let sums = session.losses().unwrap().iter().zip(heads.iter().cycle());
+        let sums = losses.iter().zip(heads.iter().cycle());
         let cost: f32 = sums.map(|(sums, (_, head))| head.printed_loss(sums)).sum();
         let loss = cost / (heads.len() * net.batch) as f32;
         let close = (loss - want[1]).abs() <= 1e-4 * self.settings.slack * want[1]

@@ -138,15 +138,13 @@ impl Workbench {
         }
     }
 
-    /// An iteration as the trainer runs it: with the uploads, the update, and reading the loss.
+    /// An iteration as the trainer runs it: with the uploads, and reading the loss of the one before.
     fn step(&self, session: &mut Session, number: u64) -> Duration {
         let (start, iteration) = (Instant::now(), self.iteration(number));
         self.sum_gradients(session, &iteration);
-        session.backend().prefetch(&self.pixels).unwrap();
-        assert!(
-            session.losses().unwrap().iter().all(|sums| sums.0.iter().all(|sum| sum.is_finite()))
-        );
-        session.update(&iteration, false).unwrap();
+        let losses = session.outcome().unwrap().losses;
+        assert!(losses.iter().all(|sums| sums.0.iter().all(|sum| sum.is_finite())));
+        session.update(&iteration).unwrap();
         start.elapsed()
     }
 

@@ -4,7 +4,7 @@ use super::{Event, Observer, Timetable};
 use crate::collective::World;
 use crate::error::Result;
 use crate::loader::{Batch, BatchRequest, Loader, LoaderWarning};
-use crate::session::{MiniBatch, Session};
+use crate::session::MiniBatch;
 use std::collections::VecDeque;
 use std::iter::StepBy;
 use std::ops::Range;
@@ -24,7 +24,7 @@ pub struct Prefetcher {
     unrequested: StepBy<Range<usize>>,
     /// The last iteration to request: the one before an evaluation, which needs the loader itself.
     horizon: u64,
-    /// Mini-batches taken from the loader early, for a GPU to upload.
+    /// Mini-batches that have been taken from the loader, and not yet trained on.
     prefetched: VecDeque<Batch>,
 }
 
@@ -40,6 +40,11 @@ impl Prefetcher {
         let next_evaluation = self.timetable.next_evaluation(completed + 1);
         self.horizon = next_evaluation.unwrap_or(self.timetable.iterations);
         self.request_ahead();
+    }
+
+    /// Whether the loader is asked for this iteration before any evaluation.
+    pub fn reaches(&self, iteration: u64) -> bool {
+        iteration <= self.horizon
     }
 
     /// The indices, within an iteration, of the mini-batches that this process computes.
@@ -111,27 +116,18 @@ impl IterationSource<'_> {
         Ok(Some(batch))
     }
 
-    /// Lets each GPU upload its first mini-batch of the next iteration, if that is ready.
-    pub fn upload_ahead(&mut self, sessions: &mut [Session]) -> Result<()> {
-        if self.iteration == self.feed.horizon {
-            return Ok(());
-        }
-        let mini_batches = self.feed.indices(self.iteration + 1).len();
-        for backend in sessions.iter_mut().map(Session::backend).take(mini_batches) {
-            if backend.accelerator().is_none() {
-                break;
-            }
-            let Some(batch) = self.prefetch(Duration::ZERO)? else { break };
-            backend.prefetch(batch.images())?;
-        }
-        Ok(())
+    /// Whether `count` mini-batches are ready, or become so within about `timeout`.
+    pub fn has_ready(&mut self, count: usize, timeout: Duration) -> Result<bool> {
+        while self.feed.prefetched.len() < count && self.prefetch(timeout)? {}
+        Ok(self.feed.prefetched.len() >= count)
     }
 
-    fn prefetch(&mut self, timeout: Duration) -> Result<Option<&Batch>> {
+    /// Returns whether a mini-batch came in time.
+    fn prefetch(&mut self, timeout: Duration) -> Result<bool> {
         let mut warn = |problem| warn(&problem, self.observer);
         let batch = self.feed.loader.next_within(timeout, &mut warn)?;
         self.feed.request_ahead();
-        Ok(batch.map(|batch| &*self.feed.prefetched.push_back_mut(batch)))
+        Ok(batch.map(|batch| self.feed.prefetched.push_back(batch)).is_some())
     }
 }
 

@@ -9,12 +9,15 @@ use crate::collective::{DeviceThreads, HostCollective, Nccl, World};
 use crate::error::{Error, Result, Warning};
 use crate::objective::Loss;
 use crate::ops::LossSums;
-use crate::session::{Averaging, Iteration, Session, Updated};
+use crate::session::{self, Averaging, Iteration, Session};
 use std::ops::ControlFlow;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 /// The most devices in one process.
 pub const MAX_DEVICES: usize = 64;
+/// How often to look whether the GPU has run out of work, while waiting for the loader.
+const IDLE_POLL_PERIOD: Duration = Duration::from_micros(500);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Outcome<'a> {
@@ -25,7 +28,6 @@ pub struct Outcome<'a> {
     pub skipped: bool,
     /// In float16, the loss scale after a step that was skipped though its loss was finite.
     pub lowered_scale: Option<f32>,
-    pub averaging: Option<Averaging>,
 }
 
 pub struct Replicas {
@@ -36,6 +38,8 @@ pub struct Replicas {
     host: HostCollective,
     world: World,
     losses: Vec<LossSums>,
+    /// How many of the coming iteration's mini-batches `start_early` has queued.
+    started_early: usize,
     warning: Option<Warning>,
 }
 
@@ -72,7 +76,7 @@ impl Replicas {
         };
         let host = HostCollective::new(sessions.len(), world.clone())?;
         let losses = vec![LossSums::default(); capacity.floats(Store::Losses) / LossSums::FLOATS];
-        Ok(Self { nccl, sessions, threads, host, world, losses, warning })
+        Ok(Self { nccl, sessions, threads, host, world, losses, started_early: 0, warning })
     }
 
     pub fn warnings(&self) -> &[Warning] {
@@ -122,35 +126,61 @@ impl Replicas {
         self.each(|_, session| session.exchange_average()).map(|()| outcome)
     }
 
-    /// Runs an iteration of `images` images, taking from `source` one mini-batch per device at a
-    /// time. Returns `None`, with the weights unchanged, if `source` ends early because the run is stopping.
-    pub fn step(
+    /// Sums an iteration's gradients, taking from `source` one mini-batch per device at a time.
+    /// Breaks if `source` ends early because the run is stopping.
+    pub fn train(
         &mut self,
         iteration: &Iteration,
-        images: usize,
         source: &mut IterationSource<'_>,
-    ) -> Result<Option<Outcome<'_>>> {
-        let mut remaining = source.mini_batches();
+    ) -> Result<ControlFlow<()>> {
+        let mut remaining = source.mini_batches() - std::mem::take(&mut self.started_early);
         while remaining > 0 {
             let devices = remaining.min(self.sessions.len());
             if self.train_round(iteration, devices, source)?.is_break() {
-                return Ok(None);
+                return Ok(ControlFlow::Break(()));
             }
             remaining -= devices;
         }
-        self.sum_gradients()?;
-        source.upload_ahead(&mut self.sessions)?;
-        self.gather_losses()?;
+        self.sum_gradients().map(ControlFlow::Continue)
+    }
+
+    /// Changes the weights, or on GPUs queues that.
+    pub fn update(&mut self, iteration: &Iteration) -> Result<Option<Averaging>> {
+        // Equal gradients give every replica the same result.
+        let averaging = OnceLock::new();
+        self.each(|_, session| session.update(iteration).map(|new| _ = averaging.set(new)))?;
+        Ok(averaging.into_inner().flatten())
+    }
+
+    /// Queues the first mini-batches of `next` if they are loaded before the update ends, so that
+    /// GPUs work while the host reports. They change only gradients, so the weights can be saved.
+    pub fn start_early(
+        &mut self,
+        next: &Iteration,
+        source: &mut IterationSource<'_>,
+    ) -> Result<()> {
+        let devices = source.mini_batches().min(self.sessions.len());
+        while self.first().backend().is_updating()? {
+            if source.has_ready(devices, IDLE_POLL_PERIOD)? {
+                self.started_early = devices;
+                return self.train_round(next, devices, source).map(drop);
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits for the update of an iteration of `images` images.
+    pub fn outcome(&mut self, iteration: &Iteration, images: usize) -> Result<Outcome<'_>> {
+        let session::Outcome { skipped, losses } = self.sessions[0].outcome()?;
+        self.losses.copy_from_slice(losses);
         let heads = || self.sessions[0].model().trained_heads().map(|(_, head)| &**head);
         let sums = iteration.mini_batches * heads().count();
         let loss = Loss::of(heads(), &self.losses[..sums], images);
-        // The heads zero any box gradient that is not finite, so the loss must be checked as well.
-        let Updated { skipped, averaging } = self.update(iteration, !loss.total.is_finite())?;
         let lowered_scale = match skipped && loss.total.is_finite() {
             true => self.first().backend().loss_scale()?.map(|[scale, _]| scale),
             false => None,
         };
-        Ok(Some(Outcome { losses: &self.losses[..sums], loss, skipped, lowered_scale, averaging }))
+        Ok(Outcome { losses: &self.losses[..sums], loss, skipped, lowered_scale })
     }
 
     /// Trains one mini-batch on each of the first `devices` devices. The assignment is fixed, so
@@ -174,29 +204,14 @@ impl Replicas {
         .map(ControlFlow::Continue)
     }
 
+    /// Sums the losses too, since each device decides from them whether to skip the update.
     fn sum_gradients(&mut self) -> Result<()> {
         match &self.nccl {
             Some(nccl) => sum_on_gpus(nccl, &mut self.sessions, &mut self.threads),
-            None => self.host.all_reduce(&mut self.sessions, Store::Gradients),
+            None => [Store::Gradients, Store::Losses]
+                .into_iter()
+                .try_for_each(|store| self.host.all_reduce(&mut self.sessions, store)),
         }
-    }
-
-    fn update(&mut self, iteration: &Iteration, skip: bool) -> Result<Updated> {
-        // Equal gradients give every replica the same result.
-        let updated = OnceLock::new();
-        self.each(|_, session| session.update(iteration, skip).map(|new| _ = updated.set(new)))?;
-        Ok(updated.into_inner().expect("there is at least one session"))
-    }
-
-    fn gather_losses(&mut self) -> Result<()> {
-        let sums: &mut [f32] = bytemuck::cast_slice_mut(&mut self.losses);
-        sums.fill(0.0);
-        for session in &mut self.sessions {
-            let terms: &[f32] = bytemuck::cast_slice(session.losses()?);
-            sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
-        }
-        self.host.all_reduce_floats(sums);
-        Ok(())
     }
 }
 

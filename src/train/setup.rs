@@ -74,6 +74,7 @@ impl<'a> Trainer<'a> {
             started_at: completed,
             last_saved_iteration: completed,
             hours_left: None,
+            next_failure: None,
         };
         trainer.load_starting_point(starting_point)?;
         Ok(trainer)

@@ -7,7 +7,7 @@ use super::saver::Saver;
 use super::validation::Validation;
 use super::{Ending, Event, History, Job, Observer, Progress, Step, Summary, Timetable};
 use crate::collective::World;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::recipe::Patience;
 use crate::session::Session;
 use std::time::Instant;
@@ -31,6 +31,8 @@ pub struct Trainer<'a> {
     pub(super) started_at: u64,
     pub(super) last_saved_iteration: u64,
     pub(super) hours_left: Option<f64>,
+    /// An error in starting the next iteration early. It waits until this one is accounted for.
+    pub(super) next_failure: Option<Error>,
 }
 
 impl Trainer<'_> {
@@ -75,6 +77,7 @@ impl Trainer<'_> {
 
     /// Runs one iteration. Returns `None`, with the weights unchanged, if it was stopped midway.
     fn step(&mut self) -> Result<Option<Progress>> {
+        self.next_failure.take().map_or(Ok(()), Err)?;
         let (started, number) = (Instant::now(), self.completed + 1);
         let timetable = &self.timetable;
         if timetable.resizes_at(number) {
@@ -86,9 +89,16 @@ impl Trainer<'_> {
 
         // Several ranks must stop together, so only a single process may stop mid-iteration.
         let mut source = self.feed.source(number, self.observer, self.world.ranks() == 1);
-        let outcome = self.replicas.step(&iteration, images, &mut source);
-        let Some(outcome) = outcome? else { return Ok(None) };
-        let waited = source.waited;
+        if self.replicas.train(&iteration, &mut source)?.is_break() {
+            return Ok(None);
+        }
+        let (waited, averaging) = (source.waited, self.replicas.update(&iteration)?);
+        if self.feed.reaches(number + 1) {
+            let mut source = self.feed.source(number + 1, self.observer, false);
+            let started = self.replicas.start_early(&timetable.iteration(number + 1), &mut source);
+            self.next_failure = started.err();
+        }
+        let outcome = self.replicas.outcome(&iteration, images)?;
         self.completed = number;
 
         let (loss, history, pacing) = (outcome.loss, &mut self.history, &timetable.pacing);
@@ -119,7 +129,7 @@ impl Trainer<'_> {
             best_map50_95: history.map50_95.best,
         };
         let next_evaluation = timetable.next_evaluation(number);
-        let step = Step { losses: outcome.losses, averaging: outcome.averaging, next_evaluation };
+        let step = Step { losses: outcome.losses, averaging, next_evaluation };
         self.observer.observe(Event::Stepped(&step, &progress));
         progress.hours_left = Some(self.estimate_hours_left(&progress));
         Ok(Some(progress))

@@ -95,7 +95,7 @@ pub struct Scalars {
     pub first_loss: u32,
     /// The images trained on so far, this mini-batch included, or `u32::MAX` if they are more.
     pub images_seen: u32,
-    /// Not 0 if the update must change nothing, because the loss is not finite.
+    /// Not 0 if the update must change nothing, because the rate is not finite.
     pub skip: u32,
     /// DropBlock's strength, which rises from 0 to 1 over the run.
     pub dropblock_ramp: f32,

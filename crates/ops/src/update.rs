@@ -3,9 +3,9 @@
 use super::Param;
 use crate::backend::Store;
 
-/// Updates the parameters, unless `Scalars::skip` is set or a gradient in `tensors` or `rolling` is
-/// not finite. Either way those gradients are 0 afterwards, and `Store::Skipped[0]` is 1 if the
-/// step was skipped.
+/// Updates the parameters, unless `Scalars::skip` is set, or a loss or a gradient in `tensors` or
+/// `rolling` is not finite. Either way the losses move to `Store::Outcome`, and they and those
+/// gradients are 0 afterwards.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Update {
     pub optimizer: Optimizer,
@@ -20,6 +20,9 @@ pub struct Update {
     pub average: bool,
     /// The most to which a backend that scales the loss may raise that scale after the step.
     pub max_loss_scale: f32,
+    /// The floats of `Store::Losses`. Heads zero a box's gradient that is not finite, so the
+    /// gradients alone do not show a bad step.
+    pub losses: usize,
 }
 
 impl Update {

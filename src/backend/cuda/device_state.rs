@@ -23,7 +23,7 @@ pub struct DeviceState {
     programs: Vec<(Executable, bool)>,
     /// The program whose converted copies of the weights (for cuDNN) are in memory and up to date.
     pub prepared: Option<ProgramId>,
-    pub uploader: Uploader,
+    uploader: Uploader,
     set_scalars: Function,
     buckets: Vec<Range<usize>>,
     /// For each bucket (a range of the gradients), an event that is recorded once it is final.
@@ -117,11 +117,17 @@ impl DeviceState {
         reduce: &mut dyn FnMut(Bucket) -> Result<()>,
         main: &Stream,
     ) -> Result<()> {
+        let bucket = |store, floats: &Range<usize>| Bucket {
+            address: self.layout.float(store, floats.start),
+            floats: floats.len(),
+            stream: self.reductions.raw().cast(),
+        };
         for (floats, bucket_event) in self.buckets.iter().zip(&self.bucket_events).rev() {
             self.reductions.wait(bucket_event)?;
-            let address = self.layout.float(Store::Gradients, floats.start);
-            reduce(Bucket { address, floats: floats.len(), stream: self.reductions.raw().cast() })?;
+            reduce(bucket(Store::Gradients, floats))?;
         }
+        self.reductions.wait_for(main, &self.reduced)?;
+        reduce(bucket(Store::Losses, &(0..self.capacity.floats(Store::Losses))))?;
         main.wait_for(&self.reductions, &self.reduced)
     }
 }

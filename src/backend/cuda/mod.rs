@@ -162,10 +162,6 @@ impl Backend for Cuda {
         Some(Box::new(PageLock::new(&self.card, memory).ok()?))
     }
 
-    fn prefetch(&mut self, images: &[u8]) -> Result<()> {
-        self.activate()?.0.uploader.prefetch(images)
-    }
-
     fn loss_scale(&mut self) -> Result<Option<[f32; 2]>> {
         if self.device_info().element != Element::F16 {
             return Ok(None);

@@ -10,7 +10,6 @@ use crate::error::{Error, Result};
 use crate::memory::Arena;
 use crate::ops::Inputs;
 use bytemuck::cast_slice;
-use std::ops::Range;
 use std::sync::Arc;
 
 /// Packs labels for `Labels` in `kernels/head.cuh`. Returns the number of words, if they fit.
@@ -40,8 +39,6 @@ pub struct Uploader {
     staging: InputArea,
     inputs: InputArea,
     image_bytes: usize,
-    /// The host addresses of the images that are already in the staging area.
-    prefetched: Option<Range<usize>>,
     _page_lock: Option<PageLock>,
     labels: Arena,
 }
@@ -55,29 +52,19 @@ impl Uploader {
             staging: layout.staging,
             inputs: layout.inputs,
             image_bytes: capacity.image_bytes,
-            prefetched: None,
             // Where memory cannot be locked, uploads are only slower.
             _page_lock: PageLock::new(card, labels.as_slice()).ok(),
             labels,
         })
     }
 
-    pub fn prefetch(&mut self, images: &[u8]) -> Result<()> {
-        if images.len() > self.image_bytes {
-            return Err(Error::new("the images exceed the memory that was planned for them"));
-        }
-        self.stream.upload(self.staging.images, images)?;
-        self.prefetched = Some(addresses(images));
-        Ok(())
-    }
-
     /// Uploads the inputs, and queues their copy out of the staging area on `main`.
     pub fn upload(&mut self, inputs: &Inputs<'_>, reads: InputsRead, main: &Stream) -> Result<()> {
         if reads.images {
-            if self.prefetched != Some(addresses(inputs.images)) {
-                self.prefetch(inputs.images)?;
+            if inputs.images.len() > self.image_bytes {
+                return Err(Error::new("the images exceed the memory that was planned for them"));
             }
-            self.prefetched = None;
+            self.stream.upload(self.staging.images, inputs.images)?;
             main.copy(self.inputs.images, self.staging.images, inputs.images.len())?;
         }
         if reads.labels {
@@ -93,10 +80,6 @@ impl Uploader {
         }
         Ok(())
     }
-}
-
-fn addresses(bytes: &[u8]) -> Range<usize> {
-    bytes.as_ptr().addr()..bytes.as_ptr().addr() + bytes.len()
 }
 
 #[cfg(test)]

@@ -13,8 +13,8 @@ use crate::model::{LayerKind, Model, Task, Tensor, Variant};
 use crate::objective::{Boxes, Candidate, Decoding, Head};
 use crate::ops::{Access, Inputs, Op, Pass, Step, Truths, View};
 use crate::session::{
-    Blueprint, Coverage, Device, Inference, InputFormat, Iteration, MiniBatch, Session, Training,
-    Workload,
+    Blueprint, Coverage, Device, Inference, InputFormat, Iteration, MiniBatch, Outcome, Session,
+    Training, Workload,
 };
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -192,14 +192,6 @@ impl<'a> Case<'a> {
             .train(&MiniBatch { size, images, truths, index: 0, progress: 0.0 }, &iteration)
             .unwrap();
 
-        let losses = session.losses().unwrap();
-        for (sums, prefix) in losses.iter().zip(PREFIXES) {
-            let name = format!("{prefix}loss");
-            Tolerance::LOSSES.check(&name, &sums.0[..3], &want[&name].values)?;
-        }
-        let total = losses.iter().map(|sums| sums.0[3]).sum();
-        Tolerance::LOSSES.check("total", &[total], &want["total"].values)?;
-
         let tensors = &model.parameters.tensors;
         let expected = self.sketches.keys().filter(|name| name.contains(".model."));
         assert_eq!(tensors.len(), expected.count(), "the model lacks some of the tensors");
@@ -212,7 +204,16 @@ impl<'a> Case<'a> {
                 Tolerance::PARAMETER_GRADIENTS.check(&name, &gradient, &want[&name].values)?;
             }
         }
-        assert!(!session.update(&iteration, false).unwrap().skipped);
+        session.update(&iteration).unwrap();
+        let Outcome { skipped, losses } = session.outcome().unwrap();
+        assert!(!skipped);
+        for (sums, prefix) in losses.iter().zip(PREFIXES) {
+            let name = format!("{prefix}loss");
+            Tolerance::LOSSES.check(&name, &sums.0[..3], &want[&name].values)?;
+        }
+        let total = losses.iter().map(|sums| sums.0[3]).sum();
+        Tolerance::LOSSES.check("total", &[total], &want["total"].values)?;
+
         tensors.iter().filter(|tensor| tensor.role.is_rolling()).try_for_each(|tensor| {
             let values = read_tensor(&mut session, Store::Parameters, tensor);
             self.check_sketch(&format!("rolled.model.{}", tensor.name), &values, Tolerance::LAYERS)

@@ -86,6 +86,7 @@ impl Case {
         };
         Update {
             max_loss_scale: 1024.0,
+            losses: 0,
             optimizer: recipe.optimizer,
             tensors: learned.into_iter().map(trainable).collect(),
             max_norm: recipe.max_norm,
@@ -350,7 +351,8 @@ fn rolling_statistics_advance_once_for_each_mini_batch_of_any_size() {
             let unbiased = squares / (pixels.len() - 1) as f32;
             want = [0.97 * want[0] + 0.03 * mean, 0.97 * want[1] + 0.03 * unbiased];
         }
-        assert!(!session.update(&iteration, false).unwrap().skipped);
+        session.update(&iteration).unwrap();
+        assert!(!session.outcome().unwrap().skipped);
         let got = [Role::RollingMeans, Role::RollingVariances].map(|role| {
             let mut value = [0.0];
             session.backend().read(Store::Parameters, offset(role), &mut value).unwrap();

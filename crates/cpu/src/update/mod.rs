@@ -59,9 +59,16 @@ pub fn step<V: Vector>(context: &mut Context<'_>, update: &Update) {
     // SAFETY: the tasks have ended.
     let squares: f64 = (0..tasks.count()).map(|task| unsafe { *partial_sum(task) }).sum();
     let scalars = context.inputs.scalars;
-    let skip = scalars.skip != 0 || !squares.is_finite();
-    // SAFETY: no task is running.
-    unsafe { context.store(Store::Skipped, 0, 1).set(f32::from(skip)) };
+    // SAFETY: no task is running, and the two stores do not overlap.
+    let (losses, outcome) = unsafe {
+        let whole = |store, floats| context.store(store, 0, floats).slice_mut(floats);
+        (whole(Store::Losses, update.losses), whole(Store::Outcome, 1 + update.losses))
+    };
+    let is_finite = squares.is_finite() && losses.iter().all(|loss| loss.is_finite());
+    let skip = scalars.skip != 0 || !is_finite;
+    outcome[0] = f32::from(skip);
+    outcome[1..].copy_from_slice(losses);
+    losses.fill(0.0);
     if skip {
         // SAFETY: each task has its own range of the gradients.
         return context.parallel(tasks.count(), |task, _| unsafe {

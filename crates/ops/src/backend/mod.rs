@@ -30,8 +30,8 @@ pub enum Store {
     Outputs,
     /// `LossSums`, one for each mini-batch and head.
     Losses,
-    /// One float: whether the last update was skipped.
-    Skipped,
+    /// What the last update left: 1 if it was skipped, else 0, and then its `Losses`.
+    Outcome,
 }
 
 impl Store {
@@ -44,7 +44,7 @@ impl Store {
         Self::Average,
         Self::Outputs,
         Self::Losses,
-        Self::Skipped,
+        Self::Outcome,
     ];
     /// The stores that only training has. They have the same layout as the parameters.
     pub const OF_TRAINING: [Self; 5] =
@@ -140,10 +140,9 @@ pub trait Backend: Send {
         None
     }
 
-    /// A hint that the next run with images will get this very slice, unchanged, so that it can be
-    /// uploaded while earlier runs compute.
-    fn prefetch(&mut self, _images: &[u8]) -> Result<()> {
-        Ok(())
+    /// Whether an update is still queued, so that reading `Store::Outcome` would wait.
+    fn is_updating(&mut self) -> Result<bool> {
+        Ok(false)
     }
 
     /// The loss scale of float16 training, and the number of updates since it last changed.
@@ -168,7 +167,8 @@ pub trait Backend: Send {
         self.execute(id, inputs, None)
     }
 
-    /// Waits for queued runs, and copies out of a store.
+    /// Waits for queued runs, and copies out of a store. `Store::Outcome` waits only for the last
+    /// update, so a device can go on with the next iteration meanwhile.
     fn read(&mut self, store: Store, offset: usize, floats: &mut [f32]) -> Result<()>;
 
     /// Copies into a store, after any queued runs.
@@ -182,7 +182,8 @@ pub trait Accelerator {
     fn bind(&mut self) -> Result<()>;
 
     /// Cuts `Store::Gradients` into buckets that depend only on its length, and lets `reduce` queue
-    /// work on each, to start once queued runs have finished with that bucket. Later runs wait.
+    /// work on each, to start once queued runs have finished with that bucket. `Store::Losses`
+    /// is the last bucket. Later runs wait.
     fn reduce_gradients(&mut self, reduce: &mut dyn FnMut(Bucket) -> Result<()>) -> Result<()>;
 }
 

@@ -10,7 +10,8 @@ impl Encoder<'_> {
         let (table, blocks) = self.trainables(update);
         let optimizer = self.optimizer(update, &table, blocks);
         let (scalars, grid) = (self.layout.scalars, Grid::of_blocks(blocks));
-        self.launch(Launch::new(c"begin_update", Grid::SINGLE).with(optimizer).with(scalars));
+        let begin = Launch::new(c"begin_update", Grid::of_blocks(1)).with(optimizer).with(scalars);
+        self.launch(begin.with(self.layout.float(Store::Losses, 0)).with(update.losses as u32));
         if blocks > 0 {
             self.launch(Launch::new(c"check_gradients", grid).with(optimizer));
             if update.max_norm.is_finite() {
@@ -51,7 +52,7 @@ impl Encoder<'_> {
             momentum: address_of(Store::Momentum),
             variance: adam.map_or(0, |_| address_of(Store::Variance)),
             average: if update.average { address_of(Store::Average) } else { 0 },
-            skipped: address_of(Store::Skipped),
+            skipped: address_of(Store::Outcome),
             squares: self.workspace.take(blocks * size_of::<f64>()),
             clipping: self.workspace.take(size_of::<f32>()),
             table: self.table(table),

@@ -19,7 +19,7 @@ enum Rule : uint32_t { SGD, ADAM, ADAMW, NESTEROV };
 struct Optimizer {
     const Trainable* table;
     float *parameters, *gradients, *momentum, *variance, *average;
-    float* skipped;
+    float* skipped;   // `Store::Outcome`, so the losses follow
     double* squares;  // scratch: a sum of squares for each block
     float* clipping;  // scratch: the factor that clips the gradients
     uint32_t entries;
@@ -73,9 +73,18 @@ DEVICE double norm_of_blocks(const double* squares, uint32_t count) {
     return sqrt(sum_over_block(sum));
 }
 
-KERNEL begin_update(Optimizer optimizer, const Scalars* scalars) {
-    *optimizer.skipped = scalars->skip ? 1.0f : 0.0f;
-    *optimizer.clipping = 1.0f;
+// One block.
+KERNEL begin_update(Optimizer optimizer, const Scalars* scalars, float* losses, uint32_t count) {
+    if (threadIdx.x == 0) {
+        *optimizer.skipped = scalars->skip ? 1.0f : 0.0f;
+        *optimizer.clipping = 1.0f;
+    }
+    __syncthreads();
+    for_each_index(count, [&](size_t i) {
+        if (!is_finite(losses[i])) *optimizer.skipped = 1.0f;
+        optimizer.skipped[1 + i] = losses[i];
+        losses[i] = 0.0f;
+    });
 }
 
 KERNEL check_gradients(Optimizer optimizer) {

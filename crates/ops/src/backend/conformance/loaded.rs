@@ -99,7 +99,7 @@ fn grow_capacity(capacity: &mut Capacity, data: &CaseData) {
     for store in Store::OF_TRAINING {
         capacity.stores[store as usize] = capacity.floats(Store::Parameters);
     }
-    grow(&mut capacity.stores[Store::Skipped as usize], 1);
+    grow(&mut capacity.stores[Store::Outcome as usize], 1);
     grow(&mut capacity.image_bytes, size_of_val(&data.planes[..]));
     grow(&mut capacity.truths, data.boxes.len());
     grow(&mut capacity.heads, data.assignments.len());

@@ -10,7 +10,9 @@ pub fn step(update: &Update, scalars: &Scalars, stores: &mut Stores) {
     let params = update.tensors.iter().map(|tensor| &tensor.param).chain(&update.rolling);
     let indices = params.flat_map(|param| param.range());
     let gradients = stores.get(Store::Gradients);
-    let finite = scalars.skip == 0 && indices.clone().all(|i| gradients[i].is_finite());
+    let finite = scalars.skip == 0
+        && stores.get(Store::Losses)[..update.losses].iter().all(|loss| loss.is_finite())
+        && indices.clone().all(|i| gradients[i].is_finite());
     if finite {
         clip(update, stores.get_mut(Store::Gradients));
         update.matrices().for_each(|tensor| step_matrix(tensor, scalars, stores));
@@ -29,7 +31,9 @@ pub fn step(update: &Update, scalars: &Scalars, stores: &mut Stores) {
     }
     let gradients = stores.get_mut(Store::Gradients);
     indices.for_each(|i| gradients[i] = 0.0);
-    stores.get_mut(Store::Skipped)[0] = f32::from(!finite);
+    let [losses, outcome] = stores.split([Store::Losses, Store::Outcome]);
+    outcome[0] = f32::from(!finite);
+    (0..update.losses).for_each(|i| outcome[1 + i] = std::mem::take(&mut losses[i]));
 }
 
 fn clip(update: &Update, gradients: &mut [f32]) {

@@ -12,6 +12,7 @@ enum Fault {
     InfiniteWeight,
     NanStatistic,
     NanLoss,
+    Asked,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -45,6 +46,7 @@ pub(super) fn add(suite: &mut Suite) {
         (MuSgd, false, unlimited, Fault::None),
         (adamw, true, clipped, Fault::InfiniteWeight),
         (Nesterov, false, clipped, Fault::None),
+        (Sgd, false, unlimited, Fault::Asked),
     ];
     for (i, (optimizer, average, max_norm, fault)) in settings.into_iter().enumerate() {
         let setting = Setting { optimizer, average, max_norm, fault };
@@ -89,6 +91,7 @@ fn large_matrices(b: &mut Builder) {
         rolling,
         average: false,
         max_loss_scale: 1024.0,
+        losses: 0,
     }));
 }
 
@@ -108,16 +111,22 @@ fn update(b: &mut Builder, Setting { optimizer, average, max_norm, fault }: Sett
     add_parameter(b, 24);
     let rolling = vec![add_parameter(b, 17), add_parameter(b, 64)];
 
+    // More than one block of a GPU's threads.
+    let losses = 300;
+    b.data.stores[Store::Losses as usize] = (0..losses).map(|i| i as f32 + 0.5).collect();
     let gradients = &mut b.data.stores[Store::Gradients as usize];
     match fault {
         Fault::None => {}
         Fault::NanWeight => gradients[tensors[0].param.range().end - 1] = f32::NAN,
         Fault::InfiniteWeight => gradients[tensors[2].param.offset] = f32::NEG_INFINITY,
         Fault::NanStatistic => gradients[rolling[1].offset + 9] = f32::NAN,
-        Fault::NanLoss => b.data.scalars.skip = 1,
+        Fault::NanLoss => b.data.stores[Store::Losses as usize][losses - 1] = f32::NAN,
+        Fault::Asked => b.data.scalars.skip = 1,
     }
-    b.data.stores[Store::Skipped as usize].push(f32::from(fault == Fault::None));
-    b.compare("the flag of a skipped step".into(), Store::Skipped, 0..1, false);
+    b.data.stores[Store::Outcome as usize] = vec![f32::from(fault == Fault::None); 1 + losses];
+    b.compare("the flag of a skipped step".into(), Store::Outcome, 0..1, false);
+    b.compare("the reported losses".into(), Store::Outcome, 1..1 + losses, false);
+    b.compare("the cleared losses".into(), Store::Losses, 0..losses, false);
     b.pass = Pass::Update;
     b.push(Op::Update(Update {
         optimizer,
@@ -126,5 +135,6 @@ fn update(b: &mut Builder, Setting { optimizer, average, max_norm, fault }: Sett
         rolling,
         average,
         max_loss_scale: 1024.0,
+        losses,
     }));
 }
