@@ -125,7 +125,8 @@ fn update(b: &mut Builder, Setting { optimizer, average, max_norm, fault }: Sett
     }
     b.data.stores[Store::Outcome as usize] = vec![f32::from(fault == Fault::None); 1 + losses];
     b.compare("the flag of a skipped step".into(), Store::Outcome, 0..1, false);
-    b.compare("the reported losses".into(), Store::Outcome, 1..1 + losses, false);
+    let finite = losses - usize::from(fault == Fault::NanLoss);
+    b.compare("the reported losses".into(), Store::Outcome, 1..1 + finite, false);
     b.compare("the cleared losses".into(), Store::Losses, 0..losses, false);
     b.pass = Pass::Update;
     b.push(Op::Update(Update {
