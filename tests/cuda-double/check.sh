@@ -17,14 +17,14 @@ if [ ! -d "${DARKNET_SHARED:-../shared}/golden" ] && [ "${DARKNET_REQUIRE_SHARED
     golden=
 fi
 
-# cuDNN, the precision, and the tests of src/tests/gpu.rs.
+# cuDNN, the precision, and the tests.
 while read -r cudnn precision tests; do
     echo "On the double, with DARKNET_CUDNN=$cudnn DARKNET_PRECISION=$precision:"
     # shellcheck disable=SC2086
     LD_LIBRARY_PATH=$CUDA_DOUBLE DARKNET_CUDNN=$cudnn DARKNET_PRECISION=$precision DARKNET_CUDNN_TRIALS=0 \
         cargo test "$@" --lib -- --ignored $tests < /dev/null
 done <<END
-1 f32 gpu::conformance $golden
+1 f32 driver::tests gpu::conformance $golden
 0 f32 gpu::conformance gpu::heads $golden
 1 bf16 gpu::conformance
 0 f16 gpu::conformance

@@ -24,6 +24,7 @@ struct Function {
 };
 
 bool started;
+thread_local std::vector<Device*> contexts;
 auto& modules = *new Handles<Module>;
 auto& functions = *new Handles<Function>;
 
@@ -55,6 +56,22 @@ CUresult cuInit(unsigned flags) {
 CUresult cuDriverGetVersion(int* version) {
     *version = int(setting("DRIVER", CUDA_VERSION));
     return CUDA_SUCCESS;
+}
+
+CUresult cuGetErrorName(CUresult error, const char** name) {
+    switch (error) {
+#define NAME(code) \
+    case code: *name = #code; return CUDA_SUCCESS
+        NAME(CUDA_ERROR_OUT_OF_MEMORY);
+        NAME(CUDA_ERROR_DEVICE_UNAVAILABLE);
+        NAME(CUDA_ERROR_NO_DEVICE);
+        NAME(CUDA_ERROR_ECC_UNCORRECTABLE);
+        NAME(CUDA_ERROR_LAUNCH_TIMEOUT);
+        NAME(CUDA_ERROR_LAUNCH_FAILED);
+        NAME(CUDA_ERROR_SYSTEM_DRIVER_MISMATCH);
+        NAME(CUDA_ERROR_UNKNOWN);
+        default: *name = nullptr; return CUDA_ERROR_INVALID_VALUE;
+    }
 }
 
 CUresult cuGetErrorString(CUresult error, const char** text) {
@@ -98,6 +115,7 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
     CALL;
+    if (const long error = setting("OPEN_FAILS", 0)) return CUresult(error);
     ++device_of(device).retained;
     *context = reinterpret_cast<CUcontext>(&device_of(device));
     return CUDA_SUCCESS;
@@ -112,14 +130,33 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice ordinal) {
     return CUDA_SUCCESS;
 }
 
-CUresult cuCtxSetCurrent(CUcontext context) {
+CUresult cuCtxPushCurrent(CUcontext context) {
     CALL;
     Device* found = nullptr;
     for (Device& device : devices()) {
         if (context == reinterpret_cast<CUcontext>(&device) && device.retained > 0) found = &device;
     }
-    require(found || !context, "%p is not a live context", context);
-    set_current_device(found);
+    require(found, "%p is not a live context", context);
+    set_current_device(contexts.emplace_back(found));
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPopCurrent(CUcontext* context) {
+    CALL;
+    require(!contexts.empty(), "this thread has no current context");
+    cuCtxGetCurrent(context);
+    contexts.pop_back();
+    set_current_device(contexts.empty() ? nullptr : contexts.back());
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetCurrent(CUcontext* context) {
+    *context = contexts.empty() ? nullptr : reinterpret_cast<CUcontext>(contexts.back());
+    return CUDA_SUCCESS;
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+    std::swap(*mode, capture_mode());
     return CUDA_SUCCESS;
 }
 

@@ -173,12 +173,18 @@ void synchronize(const Device& device) {
     force(all);
 }
 
+CUstreamCaptureMode& capture_mode() {
+    thread_local CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+    return mode;
+}
+
 void require_no_capture() {
+    if (capture_mode() == CU_STREAM_CAPTURE_MODE_RELAXED) return;
     for (const Stream* stream : streams().all()) {
         const Capture* capture = stream->capture.get();
         if (!capture || capture->mode == CU_STREAM_CAPTURE_MODE_RELAXED) continue;
-        require(capture->mode != CU_STREAM_CAPTURE_MODE_GLOBAL && capture->thread != this_thread(),
-                "this call is not allowed during a capture");
+        const bool global = capture->mode == CU_STREAM_CAPTURE_MODE_GLOBAL && capture->mode == capture_mode();
+        require(!global && capture->thread != this_thread(), "this call is not allowed during a capture");
     }
 }
 

@@ -112,6 +112,8 @@ struct Event {
     TaskPointer task = nullptr;
     // Set if it was last recorded inside a capture, where it only marks a place in the graph.
     std::shared_ptr<Capture> capture = nullptr;
+    // The task that the latest query asked about.
+    std::weak_ptr<Task> queried = {};
 };
 
 struct Graph {
@@ -144,6 +146,8 @@ void enqueue(Stream& stream, const TaskPointer& task);
 TaskPointer enqueue(Stream& stream, std::string name, std::function<void()> work);
 void synchronize(const Device& device);
 
+// This thread's mode, which says whose captures restrict it.
+CUstreamCaptureMode& capture_mode();
 // Fails if a capture that forbids synchronising and allocating on this thread is under way.
 void require_no_capture();
 const void* this_thread();

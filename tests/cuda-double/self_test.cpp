@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <thread>
 
 #include "grid.h"
 #include "machine.h"
@@ -22,7 +23,7 @@ struct Card {
     explicit Card(int ordinal) {
         cuInit(0);
         cuDevicePrimaryCtxRetain(&context, ordinal);
-        cuCtxSetCurrent(context);
+        cuCtxPushCurrent(context);
         for (CUstream* own : {&stream, &other}) cuStreamCreateWithPriority(own, CU_STREAM_NON_BLOCKING, 0);
         cuEventCreate(&event, 0);
         cuMemAlloc(&memory, BYTES);
@@ -77,6 +78,12 @@ const Scenario SCENARIOS[] = {
     {"have leaked", [](const Card&) { cuDevicePrimaryCtxRelease(0); }},
     {"not allowed during a capture",
      [](const Card& card) { card.capture(), cuStreamSynchronize(card.other); }},
+    {"not allowed during a capture",
+     [](const Card& card) {
+         cuStreamBeginCapture(card.stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+         std::thread([] { Card(0); }).join();
+     }},
+    {"would spin", [](const Card& card) { cuEventSynchronize(card.event); }},
     {"pageable memory is captured",
      [](const Card& card) { card.capture(), cuMemcpyHtoDAsync(card.memory, "", 1, card.stream); }},
     {"work outside its capture",

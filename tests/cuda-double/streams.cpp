@@ -41,6 +41,25 @@ bool all_lead_to(const Graph& graph, const TaskPointer& end) {
     return true;
 }
 
+// Whether the task depends on a collective that some member has yet to join.
+bool lacks_a_member(const TaskPointer& task) {
+    std::set<const Task*> seen;
+    for (std::vector<const Task*> open{task.get()}; !open.empty();) {
+        const Task* next = open.back();
+        open.pop_back();
+        if (!next || next->done || !seen.insert(next).second) continue;
+        if (next->absent > 0) return true;
+        for (const TaskPointer& earlier : next->after) open.push_back(earlier.get());
+    }
+    return false;
+}
+
+Event& awaited(CUevent handle) {
+    require_no_capture();
+    require(!events[handle].capture, "the event was last recorded in a capture");
+    return events[handle];
+}
+
 Executable& executable_on(CUgraphExec handle, const Stream& stream) {
     Executable& executable = executables[handle];
     require(executable.graph.device == stream.device, "the graph is of another device");
@@ -116,6 +135,27 @@ CUresult cuEventRecordWithFlags(CUevent event_handle, CUstream handle, unsigned 
         event.task = enqueue(stream, "a record", nullptr);
         event.capture = stream.capture;
     }
+    return CUDA_SUCCESS;
+}
+
+// The work is never ready at the first query, and with CUDA_DOUBLE_SLOW not at later ones either.
+CUresult cuEventQuery(CUevent handle) {
+    CALL;
+    Event& event = awaited(handle);
+    if (!event.task || event.task->done) return CUDA_SUCCESS;
+    const bool first = std::exchange(event.queried, event.task).lock() != event.task;
+    if (first || setting("SLOW", 0) || lacks_a_member(event.task)) return CUDA_ERROR_NOT_READY;
+    trace("wait on device %d", event.device->ordinal);
+    force(event.task);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventSynchronize(CUevent handle) {
+    CALL;
+    const Event& event = awaited(handle);
+    require(event.flags & CU_EVENT_BLOCKING_SYNC, "the wait would spin");
+    trace("wait on device %d, asleep", event.device->ordinal);
+    force(event.task);
     return CUDA_SUCCESS;
 }
 

@@ -28,7 +28,7 @@ use crate::ops::{Constraints, Element, Inputs, Op, Program};
 use bytemuck::{bytes_of, cast_slice, cast_slice_mut};
 use cudnn::Cudnn;
 use device_state::DeviceState;
-use driver::{GpuContext, Module, PageLock};
+use driver::{Current, GpuContext, Module, PageLock};
 use encode::DeviceInfo;
 use executable::Queue;
 use layout::Layout;
@@ -53,6 +53,8 @@ const fn for_more_programs(bytes: usize, programs: usize) -> usize {
 pub struct Cuda {
     state: Option<DeviceState>,
     queue: Queue,
+    /// Keeps the context current while the fields above are dropped.
+    dropping: Option<Current>,
     card: Arc<GpuContext>,
     settings: CudaSettings,
     self_check: Option<SelfCheck>,
@@ -79,7 +81,7 @@ impl Cuda {
     }
 
     fn on_card(card: Arc<GpuContext>, mut settings: CudaSettings) -> Result<Self> {
-        card.make_current()?;
+        let _current = card.enter()?;
         let (module, streams) = (Module::load()?, Streams::new()?);
         let cudnn = settings.cudnn.then(|| Cudnn::open(&card, &streams, settings.precision));
         let remedy = "convolutions will be several times slower; `pip install nvidia-cudnn-cu12` \
@@ -90,7 +92,7 @@ impl Cuda {
         };
         settings.cudnn = cudnn.is_some();
         let queue = Queue { cudnn, streams, module };
-        Ok(Self { state: None, queue, card, settings, self_check: None, warnings })
+        Ok(Self { state: None, queue, dropping: None, card, settings, self_check: None, warnings })
     }
 
     fn device_info(&self) -> DeviceInfo {
@@ -98,11 +100,14 @@ impl Cuda {
         DeviceInfo { multiprocessors: self.card.multiprocessors, cudnn, element }
     }
 
-    /// Makes the context current, and returns the state that `allocate` created.
-    fn activate(&mut self) -> Result<(&mut DeviceState, &mut Queue)> {
-        self.card.make_current()?;
+    /// Runs `work` in the card's context, on the state that `allocate` created.
+    fn with_state<T>(
+        &mut self,
+        work: impl FnOnce(&mut DeviceState, &mut Queue) -> Result<T>,
+    ) -> Result<T> {
+        let _current = self.card.enter()?;
         let unallocated = || Error::new("internal error: the GPU's memory has not been taken yet");
-        Ok((self.state.as_mut().ok_or_else(unallocated)?, &mut self.queue))
+        work(self.state.as_mut().ok_or_else(unallocated)?, &mut self.queue)
     }
 }
 
@@ -166,19 +171,22 @@ impl Backend for Cuda {
         if self.device_info().element != Element::F16 {
             return Ok(None);
         }
-        let ((state, queue), mut words) = (self.activate()?, [0_u32; 2]);
-        queue.streams.main.download(state.layout.loss_scale, cast_slice_mut(&mut words))?;
+        let mut words = [0_u32; 2];
+        self.with_state(|state, queue| {
+            queue.streams.main.download(state.layout.loss_scale, cast_slice_mut(&mut words))
+        })?;
         Ok(Some([f32::from_bits(words[0]), words[1] as f32]))
     }
 
     fn set_loss_scale(&mut self, [factor, updates]: [f32; 2]) -> Result<()> {
-        let (state, queue) = self.activate()?;
-        let scale = abi::LossScale { factor, clean_updates: updates as u32 };
-        queue.streams.main.upload(state.layout.loss_scale, bytes_of(&scale))
+        self.with_state(|state, queue| {
+            let scale = abi::LossScale { factor, clean_updates: updates as u32 };
+            queue.streams.main.upload(state.layout.loss_scale, bytes_of(&scale))
+        })
     }
 
     fn allocate(&mut self, capacity: &Capacity) -> Result<()> {
-        self.card.make_current()?;
+        let _current = self.card.enter()?;
         self.state = Some(DeviceState::new(&self.card, capacity, &self.queue)?);
         Ok(())
     }
@@ -187,33 +195,38 @@ impl Backend for Cuda {
         // Inference is often of one image, so timing cuDNN's engines would cost more than it saves.
         let trials = if program.trains() { self.settings.trials } else { 0 };
         let device = self.device_info();
-        let (state, queue) = self.activate()?;
-        state.load(&program, &plan, device, trials, queue)
+        self.with_state(|state, queue| state.load(&program, &plan, device, trials, queue))
     }
 
     fn execute(&mut self, id: ProgramId, inputs: &Inputs<'_>, times: StepTimes<'_>) -> Result<()> {
-        let (state, queue) = self.activate()?;
-        let executable = state.before_launch(id, inputs, queue)?;
-        match times {
-            Some(times) => executable.time(queue, times),
-            None => queue.streams.main.launch(&executable.graph),
-        }
+        self.with_state(|state, queue| {
+            let executable = state.before_launch(id, inputs, queue)?;
+            match times {
+                Some(times) => executable.time(queue, times),
+                None => queue.streams.main.launch(&executable.graph),
+            }
+        })
     }
 
     fn read(&mut self, store: Store, offset: usize, floats: &mut [f32]) -> Result<()> {
-        let (state, queue) = self.activate()?;
-        queue
-            .streams
-            .main
-            .download(state.address(store, offset, floats.len())?, cast_slice_mut(floats))
+        self.with_state(|state, queue| {
+            queue
+                .streams
+                .main
+                .download(state.address(store, offset, floats.len())?, cast_slice_mut(floats))
+        })
     }
 
     fn write(&mut self, store: Store, offset: usize, floats: &[f32]) -> Result<()> {
-        let (state, queue) = self.activate()?;
-        if store == Store::Parameters {
-            state.prepared = None;
-        }
-        queue.streams.main.upload(state.address(store, offset, floats.len())?, cast_slice(floats))
+        self.with_state(|state, queue| {
+            if store == Store::Parameters {
+                state.prepared = None;
+            }
+            queue
+                .streams
+                .main
+                .upload(state.address(store, offset, floats.len())?, cast_slice(floats))
+        })
     }
 }
 
@@ -223,19 +236,19 @@ impl Accelerator for Cuda {
     }
 
     fn bind(&mut self) -> Result<()> {
-        self.card.make_current()
+        Ok(())
     }
 
     fn reduce_gradients(&mut self, reduce: &mut dyn FnMut(Bucket) -> Result<()>) -> Result<()> {
-        let (state, queue) = self.activate()?;
-        state.reduce_gradients(reduce, &queue.streams.main)
+        self.with_state(|state, queue| state.reduce_gradients(reduce, &queue.streams.main))
     }
 }
 
 impl Drop for Cuda {
     fn drop(&mut self) {
         // An error is ignored: once the context has failed, no work is left to wait for.
-        let _ = self.card.make_current().and_then(|()| self.queue.streams.main.synchronize());
+        self.dropping = self.card.enter().ok();
+        let _ = self.queue.streams.main.synchronize();
     }
 }
 

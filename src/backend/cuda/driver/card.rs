@@ -1,14 +1,15 @@
 //! Finds and opens GPUs ("cards"), with errors that say what to do when there is none.
 
-use super::{OOM_REMEDY, check, entry};
+use super::status::check;
+use super::sys;
 use crate::backend::DeviceMemory;
 use crate::error::{Error, Result};
-use cust::context::Context;
-use cust::device::{Device, DeviceAttribute};
-use cust::error::CudaError;
-use cust::sys;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
+use std::ffi::CStr;
+
+const MULTIPROCESSOR_COUNT: u32 = 16;
+const COMPUTE_CAPABILITY_MAJOR: u32 = 75;
 
 /// A context's estimated memory for each multiprocessor (SM). The driver cannot report it.
 const CONTEXT_BYTES_PER_SM: usize = 4 << 20;
@@ -22,32 +23,45 @@ pub struct GpuContext {
     pub name: String,
     pub compute_capability_major: u32,
     pub multiprocessors: usize,
-    context: Context,
+    device: sys::Device,
+    context: sys::Context,
+}
+
+/// While this lives, a card's context is current on this thread. Dropping it, on the same thread,
+/// gives the caller back its own context and capture mode.
+#[must_use]
+pub struct Current {
+    callers_capture_mode: u32,
 }
 
 impl GpuContext {
     pub fn open(ordinal: usize) -> Result<Self> {
         let device = device(ordinal)?;
-        let attribute = |attribute| device.get_attribute(attribute).map_err(to_error);
-        let card = Self {
-            ordinal,
-            name: device.name().map_err(to_error)?,
-            compute_capability_major: attribute(DeviceAttribute::ComputeCapabilityMajor)? as u32,
-            multiprocessors: attribute(DeviceAttribute::MultiprocessorCount)? as usize,
-            context: Context::new(device).map_err(to_error)?,
-        };
+        let name = name(device)?;
+        let compute_capability_major = attribute(device, COMPUTE_CAPABILITY_MAJOR)?;
+        let multiprocessors = attribute(device, MULTIPROCESSOR_COUNT)? as usize;
+        let mut context = sys::Context::default();
+        // SAFETY: the pointer is to a live handle.
+        check(unsafe { sys::cuDevicePrimaryCtxRetain(&raw mut context, device) }, "be opened")?;
+        let card =
+            Self { ordinal, name, compute_capability_major, multiprocessors, device, context };
         card.memory()?;
         Ok(card)
     }
 
-    /// Makes the card's context current on this thread.
-    pub fn make_current(&self) -> Result<()> {
-        // SAFETY: `self.context` keeps the handle alive.
-        check(unsafe { sys::cuCtxSetCurrent(self.context.as_raw()) }, "select its context")
+    pub fn enter(&self) -> Result<Current> {
+        // SAFETY: `self` keeps the context alive.
+        check(unsafe { sys::cuCtxPushCurrent_v2(self.context) }, "select its context")?;
+        // In the default mode, allocating or waiting here would spoil another thread's capture.
+        let mut mode = sys::CAPTURE_THREAD_LOCAL;
+        // SAFETY: the pointer is to a live integer.
+        let status = unsafe { sys::cuThreadExchangeStreamCaptureMode(&raw mut mode) };
+        let current = Current { callers_capture_mode: mode };
+        check(status, "select its context").map(|()| current)
     }
 
     pub fn memory(&self) -> Result<DeviceMemory> {
-        self.make_current()?;
+        let _current = self.enter()?;
         let (mut free, mut total) = (0, 0);
         // SAFETY: both pointers are to live integers.
         check(unsafe { sys::cuMemGetInfo_v2(&raw mut free, &raw mut total) }, "report its memory")?;
@@ -58,6 +72,23 @@ impl GpuContext {
     }
 }
 
+impl Drop for GpuContext {
+    fn drop(&mut self) {
+        // SAFETY: `open` retained the context once.
+        unsafe { sys::cuDevicePrimaryCtxRelease_v2(self.device) };
+    }
+}
+
+impl Drop for Current {
+    fn drop(&mut self) {
+        // SAFETY: the pointers are to live values, and `enter` pushed a context.
+        unsafe {
+            sys::cuThreadExchangeStreamCaptureMode(&raw mut self.callers_capture_mode);
+            sys::cuCtxPopCurrent_v2(&mut sys::Context::default());
+        }
+    }
+}
+
 /// The version of the CUDA toolkit that compiled the kernels: 12090 for 12.9.
 pub fn toolkit_version() -> u32 {
     env!("DARKNET_CUDA_VERSION").parse().expect("the build script writes a number")
@@ -65,7 +96,7 @@ pub fn toolkit_version() -> u32 {
 
 /// The newest CUDA version that the driver supports, in the same form.
 pub fn driver_version() -> Result<u32> {
-    if entry::LIBRARY.is_none() {
+    if sys::LIBRARY.is_none() {
         return Err(Error::new("no NVIDIA driver is installed: libcuda.so.1 cannot be loaded")
             .remedy("install one (in Docker, pass --gpus all), or pass -nogpu to use the CPU"));
     }
@@ -87,14 +118,17 @@ pub fn device_count() -> Result<usize> {
     }
     // SAFETY: `cuInit` takes no pointers, and may be called any number of times.
     check(unsafe { sys::cuInit(0) }, "start")?;
-    Ok(Device::num_devices().map_err(to_error)? as usize)
+    let mut count = 0;
+    // SAFETY: the pointer is to a live integer.
+    check(unsafe { sys::cuDeviceGetCount(&raw mut count) }, "be found")?;
+    Ok(count as usize)
 }
 
 pub fn device_name(ordinal: usize) -> Result<String> {
-    device(ordinal)?.name().map_err(to_error)
+    name(device(ordinal)?)
 }
 
-fn device(ordinal: usize) -> Result<Device> {
+fn device(ordinal: usize) -> Result<sys::Device> {
     let count = device_count()?;
     if ordinal >= count {
         let remedy = match count {
@@ -104,13 +138,23 @@ fn device(ordinal: usize) -> Result<Device> {
         };
         return Err(Error::new(format!("there is no GPU {ordinal}")).remedy(remedy));
     }
-    Device::get_device(ordinal as u32).map_err(to_error)
+    let mut device = 0;
+    // SAFETY: the pointer is to a live integer.
+    check(unsafe { sys::cuDeviceGet(&raw mut device, ordinal as i32) }, "be found")?;
+    Ok(device)
 }
 
-fn to_error(cause: CudaError) -> Error {
-    let remedy = match cause {
-        CudaError::OutOfMemory => OOM_REMEDY,
-        _ => "check the card with `nvidia-smi`, choose another with -i, or pass -nogpu",
-    };
-    Error::new(format!("the GPU cannot be opened: {cause:?}")).remedy(remedy)
+fn name(device: sys::Device) -> Result<String> {
+    let mut name = [0_u8; 256];
+    // SAFETY: the driver writes at most so many bytes.
+    let status = unsafe { sys::cuDeviceGetName(name.as_mut_ptr().cast(), 255, device) };
+    check(status, "report its name")?;
+    Ok(CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned())
+}
+
+fn attribute(device: sys::Device, attribute: u32) -> Result<u32> {
+    let mut value = 0;
+    // SAFETY: the pointer is to a live integer.
+    let status = unsafe { sys::cuDeviceGetAttribute(&raw mut value, attribute, device) };
+    check(status, "report its properties").map(|()| value as u32)
 }

@@ -1,9 +1,11 @@
 //! Device memory, and page-locked host memory.
 
-use super::{GpuContext, check};
+use super::status::check;
+use super::{GpuContext, sys};
 use crate::error::Result;
-use cust::sys;
 use std::sync::Arc;
+
+const REGISTER_PORTABLE: u32 = 1;
 
 pub struct DeviceAllocation {
     pub address: u64,
@@ -35,11 +37,10 @@ pub struct PageLock {
 
 impl PageLock {
     pub fn new(card: &Arc<GpuContext>, memory: &[u8]) -> Result<Self> {
-        card.make_current()?;
-        let (pointer, flags) =
-            (memory.as_ptr().cast_mut().cast(), sys::CU_MEMHOSTREGISTER_PORTABLE);
+        let _current = card.enter()?;
+        let pointer = memory.as_ptr().cast_mut().cast();
         // SAFETY: the range is mapped, and registering it does not change its contents.
-        let result = unsafe { sys::cuMemHostRegister_v2(pointer, memory.len(), flags) };
+        let result = unsafe { sys::cuMemHostRegister_v2(pointer, memory.len(), REGISTER_PORTABLE) };
         check(result, "lock host memory")?;
         Ok(Self { address: pointer as usize, card: Arc::clone(card) })
     }
@@ -47,8 +48,8 @@ impl PageLock {
 
 impl Drop for PageLock {
     fn drop(&mut self) {
-        if self.card.make_current().is_ok() {
-            // SAFETY: `new` registered this address. Uploads are synchronous, so none is running.
+        if let Ok(_current) = self.card.enter() {
+            // SAFETY: `new` registered this address. Whoever queued a copy has waited for it.
             unsafe { sys::cuMemHostUnregister(self.address as *mut _) };
         }
     }

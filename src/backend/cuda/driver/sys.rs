@@ -1,0 +1,103 @@
+//! The part of `cuda.h` that this crate calls.
+//!
+//! `libcuda.so.1` is loaded at the first call, so the program starts without a driver.
+
+#![allow(non_snake_case, clippy::too_many_arguments)]
+
+use super::status::Status;
+use crate::backend::cuda::libraries;
+use libloading::Library;
+use std::ffi::{c_char, c_void};
+use std::sync::LazyLock;
+
+pub static LIBRARY: LazyLock<Option<&Library>> =
+    LazyLock::new(|| libraries::load("libcuda.so.1".as_ref()));
+
+macro_rules! handles {
+    ($($name:ident),*) => {$(
+        #[repr(transparent)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        pub struct $name(pub *mut c_void);
+
+        // SAFETY: the driver's handles belong to a context, not to a thread.
+        unsafe impl Send for $name {}
+    )*};
+}
+
+handles!(Context, Module, Function, Stream, Event, Graph, GraphExec);
+
+// SAFETY: a context may be current on any number of threads.
+unsafe impl Sync for Context {}
+
+pub type Device = i32;
+
+pub const CAPTURE_THREAD_LOCAL: u32 = 1;
+
+macro_rules! functions {
+    ($($(#[$only:meta])? $name:ident($($argument:ident: $type:ty),*);)*) => {$(
+        $(#[$only])?
+        pub unsafe fn $name($($argument: $type),*) -> Status {
+            type Pointer = unsafe extern "C" fn($($type),*) -> Status;
+            static POINTER: LazyLock<Option<Pointer>> = LazyLock::new(|| {
+                // SAFETY: the driver's function of this name takes these arguments.
+                unsafe { (*LIBRARY)?.get(stringify!($name).as_bytes()).ok().map(|found| *found) }
+            });
+            // SAFETY: the caller keeps the contract of the driver's function.
+            POINTER.map_or(Status::NOT_FOUND, |function| unsafe { function($($argument),*) })
+        }
+    )*};
+}
+
+functions! {
+    cuInit(flags: u32);
+    cuDriverGetVersion(version: *mut i32);
+    cuGetErrorName(status: Status, text: *mut *const c_char);
+    cuGetErrorString(status: Status, text: *mut *const c_char);
+    cuDeviceGetCount(count: *mut i32);
+    cuDeviceGet(device: *mut Device, ordinal: i32);
+    cuDeviceGetName(name: *mut c_char, length: i32, device: Device);
+    cuDeviceGetAttribute(value: *mut i32, attribute: u32, device: Device);
+    cuDevicePrimaryCtxRetain(context: *mut Context, device: Device);
+    cuDevicePrimaryCtxRelease_v2(device: Device);
+    cuCtxPushCurrent_v2(context: Context);
+    cuCtxPopCurrent_v2(context: *mut Context);
+    #[cfg(test)]
+    cuCtxGetCurrent(context: *mut Context);
+
+    cuModuleLoadData(module: *mut Module, image: *const c_void);
+    cuModuleGetFunction(function: *mut Function, module: Module, name: *const c_char);
+    cuModuleUnload(module: Module);
+    cuLaunchKernel(
+        function: Function, gx: u32, gy: u32, gz: u32, bx: u32, by: u32, bz: u32, shared: u32,
+        stream: Stream, arguments: *mut *mut c_void, extra: *mut *mut c_void
+    );
+
+    cuMemGetInfo_v2(free: *mut usize, total: *mut usize);
+    cuMemAlloc_v2(address: *mut u64, bytes: usize);
+    cuMemFree_v2(address: u64);
+    cuMemHostRegister_v2(pointer: *mut c_void, bytes: usize, flags: u32);
+    cuMemHostUnregister(pointer: *mut c_void);
+    cuMemsetD8Async(address: u64, value: u8, bytes: usize, stream: Stream);
+    cuMemcpyHtoDAsync_v2(to: u64, from: *const c_void, bytes: usize, stream: Stream);
+    cuMemcpyDtoHAsync_v2(to: *mut c_void, from: u64, bytes: usize, stream: Stream);
+    cuMemcpyDtoDAsync_v2(to: u64, from: u64, bytes: usize, stream: Stream);
+
+    cuStreamCreateWithPriority(stream: *mut Stream, flags: u32, priority: i32);
+    cuStreamDestroy_v2(stream: Stream);
+    cuStreamWaitEvent(stream: Stream, event: Event, flags: u32);
+    cuEventCreate(event: *mut Event, flags: u32);
+    cuEventDestroy_v2(event: Event);
+    cuEventRecordWithFlags(event: Event, stream: Stream, flags: u32);
+    cuEventQuery(event: Event);
+    cuEventSynchronize(event: Event);
+    cuEventElapsedTime(milliseconds: *mut f32, start: Event, end: Event);
+
+    cuThreadExchangeStreamCaptureMode(mode: *mut u32);
+    cuStreamBeginCapture_v2(stream: Stream, mode: u32);
+    cuStreamEndCapture(stream: Stream, graph: *mut Graph);
+    cuGraphInstantiateWithFlags(executable: *mut GraphExec, graph: Graph, flags: u64);
+    cuGraphDestroy(graph: Graph);
+    cuGraphUpload(executable: GraphExec, stream: Stream);
+    cuGraphLaunch(executable: GraphExec, stream: Stream);
+    cuGraphExecDestroy(executable: GraphExec);
+}
