@@ -1,7 +1,6 @@
 //! Decoding, resizing, encoding, drawing and video. The only user of OpenCV.
 
 mod bit_depth;
-mod colour;
 mod decode;
 mod draw;
 mod encode;
@@ -23,8 +22,8 @@ mod video;
 mod warp;
 mod zoom;
 
+pub use crate::ops::ColourShift;
 pub use bit_depth::RESCALE_REMEDY;
-pub use colour::ColourShift;
 pub use decode::{DecodeRequest, check_channels, decode};
 pub use draw::{Colour, Point, class_colour};
 pub use encode::{write_jpeg, write_png};

@@ -1,6 +1,8 @@
 //! Gathers the bilinear taps (the four source neighbours) of consecutive output pixels into arrays,
 //! so that the arithmetic in `resize` and `warp` vectorises.
 
+pub use crate::ops::channel_of as channel;
+
 /// The output pixels processed at a time, few enough for their arrays to stay in the L1 cache.
 pub const CHUNK: usize = 512;
 
@@ -50,11 +52,6 @@ fn pixel<const C: usize>(data: &[u8], at: usize, fill: u32) -> u32 {
         return fill;
     }
     u32::from_le_bytes(bytes)
-}
-
-#[inline(always)]
-pub fn channel(pixel: u32, index: usize) -> i32 {
-    (pixel >> (8 * index) & 0xff) as i32
 }
 
 #[inline(always)]

@@ -43,7 +43,7 @@ use darknet_ops::backend::{
 };
 use darknet_ops::error::Result;
 use darknet_ops::memory::Arena;
-use darknet_ops::{Constraints, Inputs, Program};
+use darknet_ops::{Constraints, Inputs, Op, Program};
 use denormals::FlushDenormals;
 use pool::Pool;
 use std::cell::RefCell;
@@ -107,6 +107,11 @@ impl Backend for Cpu {
 
     fn constraints(&self) -> Constraints {
         Constraints::NONE
+    }
+
+    /// The loader renders for the CPU: it has the same cores, and need not copy the sources.
+    fn supports(&self, op: &Op) -> bool {
+        !matches!(op, Op::LoadTiles { .. })
     }
 
     fn needs(&mut self, program: &Program) -> Result<Needs> {

@@ -9,9 +9,11 @@ pub mod geometry;
 #[allow(unsafe_code)]
 pub mod memory;
 pub mod rng;
+pub mod tiles;
 
 mod activation;
 mod attention;
+mod colour;
 mod head;
 mod logits;
 mod op;
@@ -21,6 +23,7 @@ mod update;
 
 pub use activation::*;
 pub use attention::*;
+pub use colour::*;
 pub use head::*;
 pub use logits::*;
 pub use op::*;

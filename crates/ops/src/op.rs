@@ -16,6 +16,11 @@ pub enum Op {
     LoadPixels {
         output: View,
     },
+    /// Makes the 8-bit pixels that `Inputs::images` describes as [`tiles`](crate::tiles), exactly,
+    /// and divides them by 255. There are at most 4 channels.
+    LoadTiles {
+        output: View,
+    },
     /// Loads `Inputs::images`, from float number `offset` on, as NCHW floats.
     LoadPlanes {
         offset: usize,
@@ -351,6 +356,7 @@ impl Op {
         match self {
             Self::Binarize { .. } | Self::Update(_) => {}
             Self::LoadPixels { output }
+            | Self::LoadTiles { output }
             | Self::LoadPlanes { output, .. }
             | Self::Zero { output } => {
                 visit(output, Write);
@@ -483,6 +489,7 @@ impl Op {
                 OpInfo { is_cheap: true, ..none }
             }
             Self::LoadPixels { .. }
+            | Self::LoadTiles { .. }
             | Self::LoadPlanes { .. }
             | Self::Export { .. }
             | Self::Moments { .. }
@@ -507,6 +514,7 @@ impl Op {
     pub const fn name(&self) -> &'static str {
         match self {
             Self::LoadPixels { .. } => "LoadPixels",
+            Self::LoadTiles { .. } => "LoadTiles",
             Self::LoadPlanes { .. } => "LoadPlanes",
             Self::Export { .. } => "Export",
             Self::Conv(_) => "Conv",

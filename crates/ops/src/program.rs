@@ -73,7 +73,7 @@ impl Program {
 /// What one run of a program reads from the host.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Inputs<'a> {
-    /// Bytes for `LoadPixels`, or aligned floats for `LoadPlanes`.
+    /// Bytes for `LoadPixels` or `LoadTiles`, or aligned floats for `LoadPlanes`.
     pub images: &'a [u8],
     pub truths: Truths<'a>,
     /// One list for each head.

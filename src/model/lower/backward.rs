@@ -198,6 +198,7 @@ impl Backward<'_> {
             // `ActivateBackward` covers the path through the statistics.
             Op::Moments { .. } => {}
             Op::LoadPixels { .. }
+            | Op::LoadTiles { .. }
             | Op::LoadPlanes { .. }
             | Op::Export { .. }
             | Op::Binarize { .. }

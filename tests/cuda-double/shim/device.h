@@ -46,6 +46,12 @@ inline void atomicOr(uint32_t* word, uint32_t bits) { *word |= bits; }
 inline void atomicMin(uint32_t* word, uint32_t value) { *word = value < *word ? value : *word; }
 inline void atomicMax(uint32_t* word, uint32_t value) { *word = value > *word ? value : *word; }
 
+// The store keeps it from being fused with a sum.
+inline float __fmul_rn(float a, float b) {
+    const volatile float product = a * b;
+    return product;
+}
+
 // The C library has its own `__expf`.
 #define __expf(x) expf(x)
 

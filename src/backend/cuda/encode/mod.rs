@@ -8,6 +8,7 @@ mod convolution;
 mod elementwise;
 mod head;
 mod normalize;
+mod tiles;
 mod update;
 
 use super::abi::{self, Address};
@@ -118,6 +119,7 @@ pub fn supports(op: &Op) -> bool {
     match op {
         Op::HeadOutput { head, .. } | Op::HeadLoss { head, .. } => head.kernels.gpu().is_some(),
         Op::LoadPixels { .. }
+        | Op::LoadTiles { .. }
         | Op::LoadPlanes { .. }
         | Op::Export { .. }
         | Op::Conv(_)
@@ -180,6 +182,7 @@ impl Encoder<'_> {
     fn op(&mut self, op: &Op) {
         match op {
             Op::LoadPixels { output } => self.load_pixels(output),
+            Op::LoadTiles { output } => self.load_tiles(output),
             Op::LoadPlanes { offset, output } => self.load_planes(*offset, output),
             Op::Export { input, offset } => self.export(input, *offset),
             Op::Conv(conv) => self.conv(conv),

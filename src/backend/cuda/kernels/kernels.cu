@@ -11,4 +11,5 @@
 #include "muon.cuh"
 #include "normalize.cuh"
 #include "pool.cuh"
+#include "tiles.cuh"
 #include "update.cuh"

@@ -49,6 +49,9 @@ DEVICE uint32_t pair_to_f16(float low, float high) {
 DEVICE float fast_exp(float x) { return __expf(x); }
 DEVICE float fast_reciprocal(float x) { return __fdividef(1.0f, x); }
 
+// Rounded by itself, as on the host. The compiler would fuse a plain product with a sum.
+DEVICE float unfused_product(float a, float b) { return __fmul_rn(a, b); }
+
 // Integers only, so that the result does not depend on the order of the threads.
 DEVICE void atomic_add(uint32_t* word, uint32_t term) { atomicAdd(word, term); }
 DEVICE void atomic_or(uint32_t* word, uint32_t bits) { atomicOr(word, bits); }

@@ -5,6 +5,7 @@ use super::tensor::{Tensor, extent, positions};
 use super::update;
 use crate::backend::Store;
 use crate::backend::host::Stores;
+use crate::tiles::Collage;
 use crate::{Element, Inputs, Op, Param, Target, View};
 use std::ops::Range;
 
@@ -22,6 +23,7 @@ impl Interpreter<'_> {
     pub fn execute(&mut self, op: &Op) {
         match *op {
             Op::LoadPixels { output } => self.put(output.assign(), self.load_pixels(&output)),
+            Op::LoadTiles { output } => self.put(output.assign(), self.load_tiles(&output)),
             Op::LoadPlanes { offset, output } => {
                 self.put(output.assign(), self.load_planes(offset, &output));
             }
@@ -141,6 +143,14 @@ impl Interpreter<'_> {
         let bytes = &self.inputs.images[..output.pixels() * output.channels];
         let values = bytes.iter().map(|&byte| f64::from(byte) / 255.0).collect();
         Tensor { extent: extent(output), values }
+    }
+
+    fn load_tiles(&self, output: &View) -> Tensor {
+        let input = self.inputs.images;
+        Tensor::from_fn(extent(output), |[image, y, x, channel]| {
+            let pixel = Collage::of_image(input, image).pixel(input, output.channels, [x, y]);
+            f64::from(pixel[channel]) / 255.0
+        })
     }
 
     fn load_planes(&self, offset: usize, output: &View) -> Tensor {

@@ -6,6 +6,7 @@ mod elementwise;
 mod heads;
 mod pointwise;
 pub mod pooling;
+mod tiles;
 mod update;
 
 use super::builder::{Builder, Extent, Layout};
@@ -97,6 +98,7 @@ fn mode(accumulate: bool) -> &'static str {
 pub fn all(more: Option<fn(&mut Suite)>) -> Vec<Case> {
     let mut suite = Suite::default();
     elementwise::add(&mut suite);
+    tiles::add(&mut suite);
     convolution::add(&mut suite);
     pointwise::add(&mut suite);
     attention::add(&mut suite);

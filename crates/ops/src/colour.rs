@@ -1,8 +1,9 @@
 //! Hue, saturation and exposure, in OpenCV's 8-bit HSV.
 
-use super::taps::channel;
+use bytemuck::{Pod, Zeroable};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
 pub struct ColourShift {
     /// Added to the hue, as a fraction of the circle.
     pub hue: f32,
@@ -15,6 +16,12 @@ pub struct ColourShift {
 /// 1.5 × 2²³. Adding it leaves a small number's nearest integer in the low bits of the sum, which,
 /// unlike `round` and `as`, takes one vector instruction on every CPU.
 const ROUNDING_BIAS: f32 = 12_582_912.0;
+
+/// A channel of a pixel that is packed into a word, with its first channel in the low byte.
+#[inline(always)]
+pub fn channel_of(pixel: u32, index: usize) -> i32 {
+    (pixel >> (8 * index) & 0xff) as i32
+}
 
 #[inline(always)]
 fn round(value: f32) -> f32 {
@@ -55,14 +62,14 @@ impl ColourShift {
 
     /// Shifts packed pixels of `C` channels. Grey changes only in exposure, and alpha not at all.
     #[inline(always)]
-    pub(super) fn apply<const C: usize>(self, pixels: &mut [u32]) {
+    pub fn apply<const C: usize>(self, pixels: &mut [u32]) {
         if self == Self::NONE {
             return;
         }
         let hue_shift = (179.0 * self.hue).round_ties_even().rem_euclid(180.0);
         for pixel in pixels {
             *pixel = if C < 3 {
-                *pixel & !0xff | round_to_byte(self.apply_exposure(channel(*pixel, 0) as f32))
+                *pixel & !0xff | round_to_byte(self.apply_exposure(channel_of(*pixel, 0) as f32))
             } else {
                 *pixel & !0xff_ffff | self.shifted(*pixel, hue_shift)
             };
@@ -77,7 +84,7 @@ impl ColourShift {
     #[inline(always)]
     fn shifted(self, pixel: u32, hue_shift: f32) -> u32 {
         let (r, g, b) =
-            (channel(pixel, 0) as f32, channel(pixel, 1) as f32, channel(pixel, 2) as f32);
+            (channel_of(pixel, 0) as f32, channel_of(pixel, 1) as f32, channel_of(pixel, 2) as f32);
         let value = max(r, max(g, b));
         let range = value - min(r, min(g, b));
         let green_or_blue_hue = if value == g { b - r + 2.0 * range } else { r - g + 4.0 * range };
