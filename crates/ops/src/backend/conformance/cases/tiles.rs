@@ -29,12 +29,13 @@ pub(super) fn add(suite: &mut Suite) {
     }
 }
 
+/// No size is random, since each round must lay out its input alike.
 fn build(b: &mut Builder, extent @ [images, height, width, channels]: Extent) {
     let mut input = vec![0; images * size_of::<Collage>()];
     for image in 0..images {
         let mut collage = Collage { background: b.rng.bits() as u32, ..Collage::default() };
         // The quarters overlap by a column, and leave a row between them.
-        let (x, y) = (width / 3 + b.rng.below(width / 3 + 1), height / 2);
+        let (x, y) = (width / 3 + image % (width / 3 + 1), height / 2);
         let (columns, rows) = ([0..x + 1, x..width], [0..y, y + 1..height]);
         for (quarter, tile) in collage.tiles.iter_mut().enumerate() {
             let area = [&columns[quarter % 2], &rows[quarter / 2]];
@@ -67,7 +68,7 @@ fn colour(rng: &mut Rng, quarter: usize) -> ColourShift {
 
 fn add_window(rng: &mut Rng, tile: &mut Tile, channels: usize, input: &mut Vec<u8>) {
     let is_copy = tile.resampling == Resampling::COPY;
-    let sides = tile.size.map(|side| side as usize + if is_copy { 0 } else { 1 + rng.below(5) });
+    let sides = tile.size.map(|side| side as usize + if is_copy { 0 } else { 3 });
     let strides = if rng.coin() { [1, sides[0]] } else { [sides[1], 1] };
     tile.strides = strides.map(|pixels| (pixels * channels) as u32);
     tile.window = input.len() as u64;
