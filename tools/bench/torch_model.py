@@ -1,7 +1,6 @@
 """A PyTorch network built from a Darknet cfg, as the peer to measure against.
 
-It has the same layers, and so the same arithmetic, but a trivial loss and no loader. Both favour
-PyTorch.
+It has the same layers, and so the same arithmetic, but a trivial loss, which favours PyTorch.
 """
 
 from collections.abc import Callable
@@ -10,8 +9,9 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
+from torch_blocks import KEYS, make_block
 
-from cfg import Section, input_channels, read_cfg, sources_of
+from cfg import Scaling, Section, input_channels, read_cfg, sources_of
 
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "linear": nn.Identity,
@@ -93,14 +93,19 @@ class Network(nn.Module):
         channels = input_channels(net, sections)
         self.image_shape = (channels[0], net.integer("height", 0), net.integer("width", 0))
         self.sources = [sources_of(section, index) for index, section in enumerate(sections)]
-        self.heads = [index for index, section in enumerate(sections) if section.name == "yolo"]
+        self.heads = [index for index, s in enumerate(sections) if s.name in ("yolo", "detect")]
         self.last_reader = {s: index for index, read in enumerate(self.sources) for s in read}
-        self.layers = nn.ModuleList(map(make_layer, sections, channels))
+        self.layers = nn.ModuleList(
+            make_block(section, Scaling(net), [channels[source + 1] for source in sources])
+            if section.name in KEYS
+            else make_layer(section, channels[index])
+            for index, (section, sources) in enumerate(zip(sections, self.sources, strict=True))
+        )
 
     def fold_batch_norm(self) -> None:
         """Readies the network for inference, as a deployment would."""
         self.eval()
-        for layer in self.layers:
+        for layer in list(self.modules()):
             if isinstance(layer, nn.Sequential):
                 match list(layer):
                     case [nn.Conv2d() as conv, nn.BatchNorm2d() as norm, _]:
@@ -114,7 +119,9 @@ class Network(nn.Module):
             for source in set(self.sources[index]) - set(self.heads):
                 if self.last_reader[source] == index:
                     del outputs[source]
-        return [outputs[head] for head in self.heads]
+        # A [detect] section gives a list, with a tensor for each level.
+        heads = [outputs[head] for head in self.heads]
+        return [x for head in heads for x in (head if isinstance(head, list) else [head])]
 
 
 def make_optimizer(network: Network) -> torch.optim.Optimizer:
