@@ -183,10 +183,10 @@ fn a_whole_network_has_the_gradients_of_the_cpu() {
     // For a network without kinks, in which the error is in proportion to the rounding.
     let limit = match precision().as_str() {
         "f32" => 1e-3,
-        "tf32" | "f16" => 0.04,
-        _ => 0.25,
+        "tf32" | "f16" => 0.015,
+        _ => 0.10,
     };
-    assert!(worst < limit);
+    assert!(worst < limit, "the worst error is over {limit}");
 }
 
 #[test]
@@ -204,11 +204,10 @@ fn step_time() {
     let mut times: Vec<_> = (1..=60).map(|number| bench.step(&mut session, number)).collect();
     times[10..].sort();
     let used = session.backend().device_memory().unwrap().unwrap().used;
-    println!(
-        "figures: {:.3} ms a step; {} MiB planned, {} used ({} before); opened in {opened:.1?}, built in {built:.1?}",
-        times[35].as_secs_f64() * 1e3,
-        planned >> 20,
-        used >> 20,
-        before.used >> 20,
-    );
+    println!("{} MiB planned, {} used ({} before)", planned >> 20, used >> 20, before.used >> 20);
+    println!("opened in {opened:.1?}, built in {built:.1?}");
+    let tensors = bench.model.parameters.tensors.iter();
+    let learning = tensors.filter(|tensor| tensor.role.group().is_some());
+    let parameters: usize = learning.map(|tensor| tensor.param.len).sum();
+    println!("figures: {:.3} ms a step, {parameters} parameters", times[35].as_secs_f64() * 1e3);
 }

@@ -1,169 +1,165 @@
-"""Checks Darknet's CUDA backend on this machine's first GPU, and prints one report.
+"""Checks Darknet's CUDA backend on this machine's GPU, and writes one report.
 
-It needs Python 3.10 and the NVIDIA driver. cuDNN, PyTorch and compute-sanitizer are used if present.
+It needs Python 3.10, the NVIDIA driver and cuDNN. PyTorch with OpenCV, NCCL and compute-sanitizer
+are used if present.
 """
 
 import argparse
+import gzip
 import importlib.util
-import re
-import shutil
+import os
+import signal
 import sys
 import tempfile
+import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
+import machine
+import memory
+import ops
+import speed
 import training
-from harness import FOLDER, SHARED, Check, Failed, Harness, Skipped, describe, require
+from harness import FOLDER, SHARED, STOP, Check, Failed, Harness, Part, Skipped
 
-PARTS = ("ops", "sanitizer", "training", "memory", "speed")
-# Each network with the mini-batch that its cfg ships with.
-BENCHMARKS = {"yolov4-tiny": 64, "yolov4": 8}
-MIN_SPEED_UP = 1.2
+from report import Report, Row
 
-
-def on_gpu(harness: Harness, test: str, precision: str, cudnn: str = "1", **env: str) -> str:
-    return harness.test(
-        f"tests::gpu::{test}", (), DARKNET_PRECISION=precision, DARKNET_CUDNN=cudnn, **env
-    )
+SAVE_SECONDS = 2
 
 
-def golden(harness: Harness, cudnn: str) -> str:
-    if not (SHARED / "golden").is_dir():
-        raise Skipped("the folder was built without the golden cases")
-    return on_gpu(harness, "golden_cases", "f32", cudnn)
-
-
-def smooth_network(harness: Harness) -> Path:
-    """yolov4-tiny without leaky ReLU or max pooling, where rounding can reroute a gradient."""
-    cfg = harness.cfg(FOLDER / "yolov4-tiny.cfg", batch=4, subdivisions=2)
-    cfg.write_text(cfg.read_text().replace("=leaky", "=mish").replace("maxpool", "local_avgpool"))
-    return cfg
-
-
-def op_checks(harness: Harness, precisions: list[str]) -> list[Check]:
-    cpu = "tests::cpu::every_kernel_set_conforms"
-    checks: list[Check] = [
-        ("conformance of the CPU", partial(harness.test, cpu)),
-        ("heads, f32", partial(on_gpu, harness, "heads_follow_their_definitions", "f32")),
-    ]
-    cfg = str(smooth_network(harness))
-    whole = partial(
-        on_gpu, harness, "a_whole_network_has_the_gradients_of_the_cpu", GPU_CHECK_CFG=cfg
-    )
-    for cudnn, label in (("1", "cuDNN"), ("0", "no cuDNN")):
-        checks.append((f"golden cases, f32, {label}", partial(golden, harness, cudnn)))
-        for precision in precisions:
-            conformance = partial(on_gpu, harness, "conformance", precision, cudnn)
-            checks.append((f"conformance, {precision}, {label}", conformance))
-            checks.append(
-                (f"a network's gradients, {precision}, {label}", partial(whole, precision, cudnn))
-            )
-    return checks
-
-
-def sanitize(harness: Harness, tool: str, test: str, precision: str, cudnn: str) -> str:
-    if not shutil.which("compute-sanitizer"):
-        raise Skipped("compute-sanitizer is not on the path")
-    wrapper = ("compute-sanitizer", "--tool", tool, "--error-exitcode", "1")
-    env = {"DARKNET_PRECISION": precision, "DARKNET_CUDNN": cudnn, "DARKNET_CUDNN_TRIALS": "0"}
-    return harness.test(f"tests::gpu::{test}", wrapper, **env)
-
-
-def sanitizer_checks(harness: Harness) -> list[Check]:
-    runs = [
-        ("memcheck", "conformance", "mixed", "1"),
-        ("memcheck", "conformance", "f32", "0"),
-        ("racecheck", "conformance", "mixed", "0"),
-        ("synccheck", "conformance", "mixed", "0"),
-    ]
-    if (SHARED / "golden").is_dir():
-        runs.append(("memcheck", "golden_cases", "f32", "1"))
+def all_parts(cards: list[machine.Card], networks: list[str]) -> list[Part]:
+    """In order of importance."""
     return [
-        ("{} of {}, {}, DARKNET_CUDNN={}".format(*run), partial(sanitize, harness, *run))
-        for run in runs
+        ops.conformance(cards[0]),
+        ops.references(),
+        training.training(cards[0]),
+        training.replicas(cards),
+        *memory.memory(),
+        speed.compiling(networks, cards[0]),
+        *map(speed.speed, networks),
+        speed.inference(networks),
+        speed.nccl(networks, cards),
+        ops.sanitizer(),
     ]
 
 
-def training_checks(harness: Harness, gpu_count: int) -> list[Check]:
-    lists = ["0,0", "0,1"] if gpu_count > 1 else ["0,0"]
-    checks: list[Check] = [
-        (f"-gpus {gpus}", partial(training.replicas, harness, gpus)) for gpus in lists
-    ]
-    return checks + [
-        (f"BCCD, {name}", partial(training.accuracy, harness, name))
-        for name in ("f32", "mixed", "f16")
-    ]
+def bytecode_settings(scratch: Path) -> dict[str, str]:
+    """Keeps Python from writing beside its packages, without making each start compile PyTorch."""
+    torch = importlib.util.find_spec("torch")
+    if torch and torch.cached and Path(torch.cached).exists():
+        return {"PYTHONDONTWRITEBYTECODE": "1"}
+    return {"PYTHONPYCACHEPREFIX": str(scratch / "bytecode")}
 
 
-def torch_step(harness: Harness, cfg: Path, *flags: str) -> str:
-    if importlib.util.find_spec("torch") is None:
-        raise Skipped("PyTorch is not installed")
-    return harness.run([sys.executable, "torch_step.py", cfg, *flags])
-
-
-def speed(harness: Harness, cfg: Path) -> str:
-    ours = on_gpu(harness, "step_time", "mixed", GPU_CHECK_CFG=str(cfg))
-    try:
-        peers = re.findall(r"(?m)^([a-z ]+): ([\d.]+) ms$", torch_step(harness, cfg))
-    except (Failed, Skipped) as reason:
-        raise type(reason)(f"{ours}; PyTorch: {reason}") from None
-    ratio = min(float(time) for _, time in peers) / float(ours.split()[0])
-    theirs = ", ".join(f"{name} {time} ms" for name, time in peers)
-    return require(ratio >= MIN_SPEED_UP, f"{ratio:.2f} times PyTorch: {ours}; PyTorch {theirs}")
-
-
-def list_gpus(harness: Harness) -> list[str]:
-    """The name, compute capability and driver version of each GPU."""
-    query = "--query-gpu=name,compute_cap,driver_version"
-    return harness.run(["nvidia-smi", query, "--format=csv,noheader"]).splitlines()
-
-
-def check_all(harness: Harness, gpus: list[str], parts: list[str]) -> None:
-    has_bf16 = float(gpus[0].split(",")[1]) >= 8
-    precisions = ["f32", "f16", *(["tf32", "bf16"] if has_bf16 else [])]
-    cfgs = {
-        name: harness.cfg(FOLDER / f"{name}.cfg", batch=images, subdivisions=1)
-        for name, images in BENCHMARKS.items()
-        if "speed" in parts
-    }
-    # PyTorch compiles for minutes, so it does so during the checks that measure nothing.
-    with ThreadPoolExecutor() as background:
-        for cfg in cfgs.values():
-            background.submit(torch_step, harness, cfg, "--only-compile")
-        if "ops" in parts:
-            harness.run_checks(op_checks(harness, precisions), workers=5)
-        if "sanitizer" in parts:
-            harness.run_checks(sanitizer_checks(harness), workers=5)
-        if "training" in parts:
-            harness.run_checks(training_checks(harness, len(gpus)), workers=2)
-    if "memory" in parts:
-        harness.run_checks([("memory", partial(training.memory, harness))])
-        harness.run_checks([("memory with rect=1", partial(training.rect_memory, harness))])
-    harness.run_checks(
-        [(f"speed of {name}", partial(speed, harness, cfg)) for name, cfg in cfgs.items()]
+def environment(scratch: Path, stage: str) -> dict[str, str]:
+    """The user's variables, without Darknet's settings, and with every cache in `scratch`."""
+    caches = (
+        "CUDA_CACHE_PATH",
+        "TORCHINDUCTOR_CACHE_DIR",
+        "TRITON_CACHE_DIR",
+        "TRITON_HOME",
+        "XDG_CACHE_HOME",
     )
+    return {
+        **{name: value for name, value in os.environ.items() if not name.startswith("DARKNET_")},
+        **{name: str(scratch / name.lower()) for name in caches},
+        # Engines that were timed on a shared card must not be remembered for the timed parts.
+        "DARKNET_CUDNN_CACHE": str(scratch / f"engines-{stage}"),
+        **bytecode_settings(scratch),
+        "TMPDIR": str(scratch),
+        "DARKNET_SHARED": str(SHARED),
+        # As nvidia-smi numbers them.
+        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+    }
+
+
+def run_check(harness: Harness, check: Check, row: Row) -> None:
+    if STOP.is_set():
+        return
+    row.status = "running"
+    try:
+        row.status, row.figures = "passed", check[1](harness)
+    except Skipped as reason:
+        row.status, row.figures = "skipped", str(reason)
+    except Failed as cause:
+        row.status, row.figures = "FAILED", str(cause)
+    # Output that cannot be read must not stop the other checks.
+    except Exception as fault:  # noqa: BLE001
+        row.status, row.figures = "FAILED", repr(fault)
+    harness.report.save()
+    print(f"{row}\n", end="", flush=True)
+
+
+def run_parts(parts: list[Part], report: Report, scratch: Path, room: int, factor: float) -> None:
+    """First the parts that can share the card, side by side; then the others, one at a time."""
+    rows = {id(part): [Row(part.name, name) for name, _ in part.checks] for part in parts}
+    report.rows = [row for part in parts for row in rows[id(part)]]
+    wanted = sum(part.processes for part in parts)
+
+    def run_part(part: Part) -> None:
+        processes = max(1, part.processes * min(room, wanted) // max(wanted, 1))
+        start, limit = time.monotonic(), part.seconds * factor
+        variables = environment(scratch, "shared" if part.processes else "alone")
+        harness = Harness(report, scratch, variables, start + limit, threading.Semaphore(processes))
+        with ThreadPoolExecutor(processes) as pool:
+            for check, row in zip(part.checks, rows[id(part)], strict=True):
+                pool.submit(run_check, harness, check, row)
+        seconds, first = time.monotonic() - start, rows[id(part)][0]
+        report.durations.append(f"{seconds:4.0f} s of {limit:3.0f}: {part.name}, from {first.name}")
+
+    together = [part for part in parts if part.processes]
+    for stage in [together, *([part] for part in parts if not part.processes)]:
+        with ThreadPoolExecutor(len(parts)) as pool:
+            running = [pool.submit(run_part, part) for part in stage]
+            while wait(running, SAVE_SECONDS).not_done:
+                report.save()
+
+
+def unpack_programs(scratch: Path) -> None:
+    for name in ("darknet", "tests"):
+        (scratch / name).write_bytes(gzip.decompress((FOLDER / f"{name}.gz").read_bytes()))
+        (scratch / name).chmod(0o755)
+
+
+def parse_arguments() -> argparse.Namespace:
+    networks = list(speed.BENCHMARKS)
+    parts = ["ops", "references", "training", "replicas", "memory"]
+    parts += ["speed", "inference", "nccl", "sanitizer"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts, help="the parts to run")
+    parser.add_argument(
+        "--networks", nargs="+", choices=networks, default=networks, help="the networks to time"
+    )
+    parser.add_argument(
+        "--time-factor", type=float, default=1, help="multiplies each part's time limit"
+    )
+    parser.add_argument(
+        "--report", type=Path, default=FOLDER / "gpu-check.log", help="the file to write"
+    )
+    return parser.parse_args()
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--logs", type=Path, default=Path(), help="where gpu-check.log goes")
-    arguments = parser.parse_args()
-    if not shutil.which("nvidia-smi"):
-        sys.exit("nvidia-smi is not on the path: run this on a machine with an NVIDIA driver")
-    with tempfile.TemporaryDirectory() as scratch:
-        harness = Harness(arguments.logs, Path(scratch))
-        gpus = list_gpus(harness)
-        check_all(harness, gpus, arguments.only)
-    print("\nReport", *gpus, sep="\n")
-    for result in harness.results:
-        print(describe(*result))
-    failures = sum(status == "FAILED" for status, _, _ in harness.results)
-    seconds = time.monotonic() - harness.started
-    print(f"{failures} of {len(harness.results)} checks failed, in {seconds:.0f} s")
-    return int(failures > 0)
+    arguments = parse_arguments()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: STOP.set())
+    with tempfile.TemporaryDirectory(prefix="gpu-check-") as folder:
+        try:
+            unpack_programs(Path(folder))
+            cards, build = machine.list_cards(), (FOLDER / "build.txt").read_text().splitlines()
+            report = Report(arguments.report, machine.describe(cards) + build)
+            report.save()
+        except OSError as error:
+            remedy = "Run this in the folder that `make gpu-check` built, on a machine with a GPU."
+            sys.exit(f"error: {error}\n{remedy}")
+        parts = all_parts(cards, list(dict.fromkeys(arguments.networks)))
+        parts = [part for part in parts if part.name in arguments.only and part.checks]
+        room = machine.room_for_processes(cards[0])
+        run_parts(parts, report, Path(folder), room, arguments.time_factor)
+        report.save()
+    print("", *report.summary(), "", f"The report is {arguments.report}", sep="\n")
+    return int(not report.passed())
 
 
 if __name__ == "__main__":

@@ -1,21 +1,29 @@
-"""Runs the programs that build.sh put in this folder, logs their output, and collects results."""
+"""Runs a part's commands within its time, and leaves none of their processes behind."""
 
 import os
-import shutil
+import re
+import shlex
+import signal
 import subprocess
-import tempfile
+import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from cfg import read_cfg, write_cfg
+from report import Log, Report
 
 FOLDER = Path(__file__).resolve().parent
 SHARED = FOLDER / "shared"
-COMMAND_SECONDS = 200
-TOTAL_SECONDS = 470
+POLL_SECONDS = 0.05
+# Set when the user stops the run.
+STOP = threading.Event()
+
+Words = Sequence[str | Path]
+# Called again and again while a command runs, with its process ID and its output so far. It
+# returns true to ask the command to stop.
+Watch = Callable[[int, Log], bool]
 
 
 class Failed(Exception):
@@ -26,10 +34,6 @@ class Skipped(Exception):
     pass
 
 
-# A name, and a function that returns what it measured or else raises.
-Check = tuple[str, Callable[[], str]]
-
-
 def require(condition: bool, figures: str) -> str:
     if not condition:
         raise Failed(figures)
@@ -38,86 +42,104 @@ def require(condition: bool, figures: str) -> str:
 
 @dataclass
 class Harness:
-    logs: Path
+    report: Report
     scratch: Path
-    results: list[tuple[str, str, str]] = field(default_factory=list)
-    started: float = field(default_factory=time.monotonic)
+    environment: dict[str, str]
+    deadline: float
+    slots: threading.Semaphore
 
-    def run(self, command: Sequence[str | Path], cwd: Path = FOLDER, **env: str) -> str:
-        """Returns the command's output, which also goes to the log."""
-        start, words = time.monotonic(), [str(word) for word in command]
-        left = self.started + TOTAL_SECONDS - start
-        require(left > 0, "the time for all checks has run out")
-        variables = {**os.environ, "DARKNET_SHARED": str(SHARED), **env}
-        with tempfile.TemporaryFile("w+", errors="replace") as file:
+    def check_time(self) -> None:
+        require(not STOP.is_set(), "interrupted")
+        require(time.monotonic() < self.deadline, "out of time; --time-factor gives more")
+
+    def run(
+        self, command: Words, cwd: Path | None = None, watch: Watch | None = None, **env: str
+    ) -> str:
+        """Returns the command's output, which also goes to the report."""
+        words = [str(word) for word in command]
+        with self.slots:
+            self.check_time()
+            log = Log(shlex.join([*(f"{name}={value}" for name, value in env.items()), *words]))
+            process = subprocess.Popen(
+                words,
+                cwd=cwd or self.scratch,
+                env={**self.environment, **env},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+            self.report.logs.append(log)
+            reader = threading.Thread(target=read_lines, args=(process, log), daemon=True)
+            reader.start()
+            stopped = False
             try:
-                done = subprocess.run(
-                    words,
-                    cwd=cwd,
-                    env=variables,
-                    stdout=file,
-                    stderr=file,
-                    timeout=min(COMMAND_SECONDS, left),
-                    check=False,
-                )
-                ending = f"exit {done.returncode}"
-            except subprocess.TimeoutExpired:
-                ending = "timed out"
-            file.seek(0)
-            output = file.read()
-        with (self.logs / "gpu-check.log").open("a") as log:
-            seconds = time.monotonic() - start
-            log.write(f"\n$ {words} {env}: {ending} after {seconds:.0f} s\n{output[-20_000:]}")
-        require(ending == "exit 0", f"{ending}: {output.strip()[-400:]}")
-        return output
+                while process.poll() is None:
+                    self.check_time()
+                    if watch and not stopped and watch(process.pid, log):
+                        process.terminate()
+                        stopped = True
+                    time.sleep(POLL_SECONDS)
+            finally:
+                kill_session(process.pid)
+                # A process that is stuck in the driver cannot be waited for.
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(2)
+                reader.join(1)
+                log.ending = f"exit {process.returncode}, {time.monotonic() - log.started:.1f} s"
+        if process.returncode != (128 + signal.SIGTERM if stopped else 0):
+            raise Failed(f"exit {process.returncode}: {cause_in(log.output)}")
+        return log.output
 
-    def test(self, name: str, wrapper: Sequence[str] = (), **env: str) -> str:
-        """Runs the crate's tests whose names start so, and returns the figures that they print."""
-        flags = ["--include-ignored", "--nocapture", "--test-threads=1"]
-        output = self.run([*wrapper, FOLDER / "tests", *flags, name], FOLDER, **env)
-        require("ok. 0 passed" not in output, f"there is no test {name}")
-        return "; ".join(
-            line.partition("figures: ")[2] for line in output.splitlines() if "figures: " in line
-        )
+    def darknet(
+        self, *words: str | Path, cwd: Path | None = None, watch: Watch | None = None, **env: str
+    ) -> str:
+        return self.run([self.scratch / "darknet", *words], cwd, watch, **env)
 
-    def cfg(self, source: Path, **values: int) -> Path:
-        """A copy of a cfg with these values, in each section that has the key, or else the last."""
-        sections = read_cfg(source)
-        for key, value in values.items():
-            for section in [s for s in sections if key in s.options] or sections[-1:]:
-                section.options[key] = str(value)
-        path = Path(tempfile.mkdtemp(dir=self.scratch)) / "net.cfg"
-        write_cfg(path, sections)
-        return path
-
-    def bccd(self) -> Path:
-        """A fresh copy of the data set."""
-        if not (SHARED / "bccd").is_dir():
-            raise Skipped("the folder was built without BCCD")
-        folder = Path(tempfile.mkdtemp(dir=self.scratch)) / "bccd"
-        shutil.copytree(SHARED / "bccd", folder)
-        (folder / "backup").mkdir(exist_ok=True)
-        return folder
-
-    def run_checks(self, checks: Sequence[Check], workers: int = 1) -> None:
-        with ThreadPoolExecutor(workers) as pool:
-            for result in pool.map(run_check, checks):
-                self.results.append(result)
-                print(describe(*result), flush=True)
+    def test(self, names: Sequence[str], wrapper: Words = (), **env: str) -> str:
+        """Runs these tests of the crate in one process, and returns the figures that they print."""
+        flags = ["--include-ignored", "--nocapture", "--test-threads=1", "--exact"]
+        output = self.run([*wrapper, self.scratch / "tests", *flags, *names], None, None, **env)
+        require(f"ok. {len(names)} passed" in output, f"not all of these tests exist: {names}")
+        return figures_in(output)
 
 
-def describe(status: str, name: str, figures: str) -> str:
-    return f"{status:8}{name}{': ' if figures else ''}{figures}"
+def read_lines(process: "subprocess.Popen[bytes]", log: Log) -> None:
+    assert process.stdout
+    with process.stdout:
+        for line in process.stdout:
+            text = line.decode(errors="replace").rstrip()
+            log.lines.append((time.monotonic() - log.started, text))
 
 
-def run_check(check: Check) -> tuple[str, str, str]:
-    """Returns the status, the check's name, and its measurements or the cause of its failure."""
-    name, function = check
-    try:
-        return "passed", name, function()
-    except Skipped as reason:
-        return "skipped", name, str(reason)
-    except Failed as cause:
-        return "FAILED", name, str(cause)
-    except (OSError, ValueError, LookupError, StopIteration, ArithmeticError) as fault:
-        return "FAILED", name, repr(fault)
+def kill_session(leader: int) -> None:
+    """Kills a command and all that it started, even in process groups of their own."""
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with suppress(OSError):
+            if os.getsid(pid) == leader:
+                os.kill(pid, signal.SIGKILL)
+
+
+def figures_in(output: str) -> str:
+    return "; ".join(re.findall(r"figures: (.*)", output))
+
+
+def cause_in(output: str) -> str:
+    """One line on why a command failed: its tests' panics and figures, or else its last words."""
+    panics = re.findall(r"thread '(?:\S*::)?(\S+)'.* panicked at .*\n(.*)", output)
+    causes = [f"{test}: {message}" for test, message in panics] or output.splitlines()[-3:]
+    return " ".join("; ".join(filter(None, [*causes, figures_in(output)])).split())[:600]
+
+
+# A name, and a function that returns what it measured or else raises.
+Check = tuple[str, Callable[[Harness], str]]
+
+
+@dataclass
+class Part:
+    name: str
+    seconds: float
+    checks: list[Check]
+    # How many processes it can use at once. A part with none measures the card's time or memory,
+    # so it runs alone, one check after another.
+    processes: int = 0

@@ -1,120 +1,91 @@
-"""The checks that run `darknet detector train` on BCCD."""
+"""The parts that judge what training on BCCD learns."""
 
-import json
 import math
-import re
 import statistics
 from array import array
 from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
+from functools import partial
 from pathlib import Path
 
-from harness import FOLDER, SHARED, Harness, require
-
-from cfg import read_cfg, write_cfg
+from harness import SHARED, Check, Harness, Part, require
+from machine import Card
+from projects import Project, bccd, edited_cfg, shipped_cfg
 
 SMALL = SHARED / "accuracy" / "bccd-small.cfg"
-MIN_MAP = 0.76
+CLASSES = 3
+SEEDS = ("1", "2", "3")
+# The CPU's means over these seeds, from docs/performance.md. One run strays by about 2 points.
+CPU_MAP = 0.781
+CPU_YOLO11N_MAP50_95 = 0.475
+MEAN_SHORTFALL = 0.02
+SINGLE_RUN_SHORTFALL = 0.07
 
 
-def train(harness: Harness, folder: Path, cfg: Path, *words: str | Path, **env: str) -> str:
-    command: list[str | Path] = [FOLDER / "darknet", "detector", "train", "bccd.data", cfg]
-    return harness.run([*command, *words, "-dont_show"], folder, **env)
+def train(harness: Harness, cfg: Path, precision: str, *words: str | Path) -> Project:
+    project = Project(harness, cfg, CLASSES, bccd("train"), bccd("valid"))
+    # Other runs share the machine, so timing cuDNN's engines would mean nothing.
+    threads = ("-threads", "2", "-loader_threads", "2")
+    project.train(*words, *threads, DARKNET_PRECISION=precision, DARKNET_CUDNN_TRIALS="0")
+    return project
 
 
-def events(folder: Path, kind: str) -> list[dict[str, float]]:
-    lines = next(folder.rglob("*metrics.jsonl")).read_text().splitlines()
-    return [event for event in map(json.loads, lines) if event["event"] == kind]
+def skipped_steps(*projects: Project) -> str:
+    return f"{sum(p.events('end')[0]['skipped_steps'] for p in projects)} skipped steps"
 
 
-def accuracy(harness: Harness, precision: str) -> str:
-    def final_map(seed: str) -> tuple[float, int]:
-        folder = harness.bccd()
-        # Skip cuDNN's autotuning: its timings mean nothing while other runs share the GPU.
-        env = {"DARKNET_PRECISION": precision, "DARKNET_CUDNN_TRIALS": "0"}
-        train(
-            harness, folder, SMALL, "-map", "-seed", seed, "-i", "0", "-loader_threads", "4", **env
-        )
-        skipped = sum(bool(event["skipped"]) for event in events(folder, "iteration"))
-        return events(folder, "evaluation")[-1]["map"], skipped
+def accuracy(precision: str, harness: Harness) -> str:
+    def run(seed: str) -> Project:
+        return train(harness, SMALL, precision, "-map", "-mAP_epochs", "30", "-seed", seed)
 
     with ThreadPoolExecutor() as pool:
-        scores, skipped = zip(*pool.map(final_map, "123"), strict=True)
+        projects = list(pool.map(run, SEEDS))
+    scores = [project.events("evaluation")[-1]["map"] for project in projects]
     mean, each = statistics.mean(scores), ", ".join(f"{score:.1%}" for score in scores)
-    return require(mean >= MIN_MAP, f"mAP {mean:.1%} ({each}), {sum(skipped)} skipped steps")
+    figures = f"mAP {mean:.1%} ({each}), the CPU's {CPU_MAP:.1%}; {skipped_steps(*projects)}"
+    return require(mean >= CPU_MAP - MEAN_SHORTFALL, figures)
 
 
-def replicas(harness: Harness, gpus: str) -> str:
+def newer_model(harness: Harness) -> str:
+    cfg = shipped_cfg(harness, "yolo11", classes=CLASSES, width=256, height=256, epochs=40)
+    project = train(harness, cfg, "mixed", "-map", "-mAP_epochs", "20", "-seed", "1")
+    score = project.events("evaluation")[-1]["map50_95"]
+    figures = f"mAP50-95 {score:.1%}, the CPU's {CPU_YOLO11N_MAP50_95:.1%}; "
+    learnt = score >= CPU_YOLO11N_MAP50_95 - SINGLE_RUN_SHORTFALL
+    return require(learnt, figures + skipped_steps(project))
+
+
+def training(card: Card) -> Part:
+    checks: list[Check] = [(f"BCCD, {name}", partial(accuracy, name)) for name in card.precisions()]
+    processes = len(checks) * len(SEEDS) + 1
+    return Part("training", 150, [*checks, ("yolo11n, mixed", newer_model)], processes)
+
+
+def equal_weights(lists: list[str], harness: Harness) -> str:
     def weights(path: Path) -> "array[float]":
         return array("f", path.read_bytes()[20:])
 
     def trained(iterations: int, *words: str | Path) -> Path:
-        folder = harness.bccd()
-        cfg = harness.cfg(SMALL, subdivisions=4, burn_in=0, max_batches=iterations, random=1)
-        env = {"DARKNET_PRECISION": "f32", "DARKNET_CUDNN_TRIALS": "0"}
-        train(harness, folder, cfg, *words, "-seed", "1", **env)
-        return folder / "backup" / "net_final.weights"
+        bccd("train")
+        cfg = edited_cfg(harness, SMALL, subdivisions=4, burn_in=0, max_batches=iterations)
+        # The cfg ends in its last head, which holds this key.
+        cfg.write_text(cfg.read_text() + "random=1\n")
+        return train(harness, cfg, "f32", *words, "-seed", "1").backup / "net_final.weights"
 
-    start = trained(1, "-gpus", "0")
-    one, several = (weights(trained(3, start, "-clear", "-map", "-gpus", g)) for g in ("0", gpus))
-    share = math.dist(one, several) / math.dist(one, weights(start))
-    return require(share <= 1e-3, f"the weights differ by {share:.1e} of the update")
+    def continued(gpus: str) -> "array[float]":
+        return weights(trained(3, start, "-clear", "-map", "-gpus", gpus))
 
-
-def peaks(output: str, memory: str) -> tuple[float, float]:
-    """The MiB measured and planned."""
-    pattern = rf"Peak memory, {memory}: (\S+) MiB measured, (\S+) MiB planned"
-    measured, planned = re.findall(pattern, output)[0]
-    return float(measured), float(planned)
-
-
-def memory(harness: Harness) -> str:
-    """yolov4-tiny with `random=1` and `-map`: a short run against one that visits every size."""
-    outputs = []
-    for iterations in (20, 420):
-        cfg = harness.cfg(
-            FOLDER / "yolov4-tiny.cfg",
-            classes=3,
-            random=1,
-            subdivisions=1,
-            burn_in=100,
-            max_batches=iterations,
-        )
-        sections = read_cfg(cfg)
-        for convolution, head in pairwise(sections):
-            if head.name == "yolo":
-                convolution.options["filters"] = "24"
-        write_cfg(cfg, sections)
-        words = ("-map", "-seed", "1", "-i", "0")
-        outputs.append(train(harness, harness.bccd(), cfg, *words, DARKNET_PRECISION="mixed"))
-    device, planned = peaks(outputs[1], "GPU 0")
-    (early, _), (late, host_planned) = (peaks(output, "host") for output in outputs)
-    mib = [round(figure) for figure in (device, planned, early, late, host_planned)]
-    figures = (
-        "GPU {} MiB of {} planned; host {} MiB after 20 iterations, {} after 420, of {} planned"
+    start = trained(1, "-nogpu")
+    with ThreadPoolExecutor() as pool:
+        one, *others = pool.map(continued, ["0", *lists])
+    shares = [math.dist(one, other) / math.dist(one, weights(start)) for other in others]
+    figures = "; ".join(
+        f"-gpus {gpus} differs by {share:.1e} of the update"
+        for gpus, share in zip(lists, shares, strict=True)
     )
-    within = abs(device / planned - 1) <= 0.02 and late <= 1.02 * early
-    return require(within, figures.format(*mib))
+    return require(all(share <= 1e-3 for share in shares), figures)
 
 
-def rect_memory(harness: Harness) -> str:
-    """YOLO11n on images of 19 shapes, each of which has a training and a validation graph."""
-    folder = harness.scratch / "shapes"
-    (folder / "backup").mkdir(parents=True)
-    sides = range(32, 321, 32)
-    shapes = sorted({(320, side) for side in sides} | {(side, 320) for side in sides})
-    images = [folder / f"{index}.ppm" for index in range(16 * len(shapes))]
-    for index, image in enumerate(images):
-        width, height = shapes[index // 16]
-        image.write_bytes(b"P6 %d %d 255\n" % (width, height) + bytes(3 * width * height))
-        image.with_suffix(".txt").write_text("0 0.5 0.5 0.5 0.5\n")
-    (folder / "list.txt").write_text("".join(f"{image}\n" for image in images))
-    (folder / "net.names").write_text("box\n")
-    data = "classes=1\ntrain=list.txt\nvalid=list.txt\nnames=net.names\nbackup=backup\n"
-    (folder / "net.data").write_text(data)
-    cfg = harness.cfg(FOLDER / "yolo11.cfg", classes=1, width=320, height=320, epochs=1, rect=1)
-    command: list[str | Path] = [FOLDER / "darknet", "detector", "train", "net.data", cfg]
-    output = harness.run([*command, "-i", "0", "-dont_show"], folder, DARKNET_PRECISION="mixed")
-    device, host = peaks(output, "GPU 0"), peaks(output, "host")
-    figures = "GPU {:.0f} MiB of {:.0f} planned; host {:.0f} MiB of {:.0f}".format(*device, *host)
-    return require(device[0] <= device[1] and host[0] <= host[1], figures)
+def replicas(cards: list[Card]) -> Part:
+    lists = ["0,0", "0,1"] if len(cards) > 1 else ["0,0"]
+    checks: list[Check] = [("one device's weights", partial(equal_weights, lists))]
+    return Part("replicas", 150, checks, len(lists) + 1)
