@@ -102,6 +102,11 @@ impl Blueprint {
         Ok(())
     }
 
+    /// See [`Backend::limit_workspace`]. It must be followed by `replan`.
+    pub fn limit_workspace(&mut self, bytes: usize) {
+        self.backend.limit_workspace(bytes);
+    }
+
     /// Makes the session time each step of every run, for [`Session::step_times`].
     pub fn time_steps(&mut self) {
         self.timed = true;
@@ -146,13 +151,24 @@ impl Blueprint {
 
     /// Allocates the memory. The parameters must then be initialised or loaded.
     pub fn build(self) -> Result<Session> {
+        self.build_with_progress(&mut |_, _| {})
+    }
+
+    /// While a GPU chooses its algorithms, `progress` gets the steps that are done, and their total.
+    pub fn build_with_progress(self, progress: &mut dyn FnMut(usize, usize)) -> Result<Session> {
         let Self { model, mut backend, workload, mut programs, capacity, timed } = self;
         backend.allocate(&capacity)?;
         // Loading is slow on a GPU, and few sizes of input may ever occur. Training loads them all,
         // since it must not grow.
         let needed = if workload.training.is_some() { usize::MAX } else { 1 };
         let unloaded = programs.split_off(needed.min(programs.len()));
-        let load = |program| LoadedProgram::load(&mut *backend, program, timed);
+        let total = programs.iter().map(|(_, lowered, _)| lowered.program.steps.len()).sum();
+        let mut earlier = 0;
+        let load = |(kind, lowered, plan): (_, Lowered, _)| {
+            backend.tune(&lowered.program, &plan, &mut |done| progress(earlier + done, total))?;
+            earlier += lowered.program.steps.len();
+            LoadedProgram::load(&mut *backend, (kind, lowered, plan), timed)
+        };
         let mut session = Session {
             programs: programs.into_iter().map(load).collect::<Result<_>>()?,
             unloaded,

@@ -11,14 +11,20 @@ INCLUDES := $(wildcard $(CUDA)/include $(CUDA)/targets/*/include $(CUDNN_HOME)/i
 FLAGS := -std=c++20 -fPIC -Wall -Wextra -Werror -MMD -MP $(addprefix -idirafter ,$(INCLUDES))
 DRIVER := $(OUT)/libcuda.so.1
 LINK = $(CXX) -shared -Wl,-soname,$(@F),-z,defs -o $@ $^
+# What cuDNN loads when it is first used. The product only checks that they can be loaded.
+CUDNN_PARTS := $(OUT)/libcublasLt.so.12 \
+    $(patsubst %,$(OUT)/libcudnn_%.so.9,graph engines_precompiled engines_runtime_compiled heuristic)
 
-all: $(DRIVER) $(OUT)/libcudnn.so.9 $(OUT)/libnccl.so.2 $(OUT)/self-test
+all: $(DRIVER) $(CUDNN_PARTS) $(OUT)/libcudnn.so.9 $(OUT)/libnccl.so.2 $(OUT)/self-test
 
 $(DRIVER): $(addprefix $(OUT)/,kernels.o driver.o streams.o machine.o memory.o grid.o)
 	$(LINK) -fsanitize=alignment -Wl,-Bsymbolic
 
 $(OUT)/libcudnn.so.9: $(addprefix $(OUT)/,cudnn.o descriptor.o convolution.o) $(DRIVER)
 	$(LINK)
+
+$(CUDNN_PARTS): | $(OUT)
+	$(LINK) -x c++ /dev/null
 
 $(OUT)/libnccl.so.2: $(OUT)/nccl.o $(DRIVER)
 	$(LINK)

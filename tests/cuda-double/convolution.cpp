@@ -49,7 +49,7 @@ void for_each_run(const Problem& problem, Visit visit) {
     const int64_t out_height = problem.tensors[Y].extents[2], out_width = problem.tensors[Y].extents[3];
     const int64_t filters_per_group = filters / (channels / run);
     for (int64_t pixel = 0; pixel < images * out_height * out_width; ++pixel) {
-        for (int64_t tap = 0; tap < rows * columns; ++tap) {
+        for (int64_t tap = problem.skips_a_tap; tap < rows * columns; ++tap) {
             const auto source = [&](int axis, int64_t output, int64_t offset) {
                 return output * problem.strides[axis] + offset * problem.dilations[axis] -
                        problem.paddings[axis];

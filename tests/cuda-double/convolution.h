@@ -28,6 +28,8 @@ struct Problem {
     float alpha, beta;
     // Whether the operands are cut to the 10 bits that tensor cores take.
     bool tf32 = false;
+    // The fault of a wrong engine.
+    bool skips_a_tap = false;
 };
 
 void run(const Problem& problem, const std::array<void*, 3>& data);

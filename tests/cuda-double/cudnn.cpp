@@ -13,20 +13,33 @@ struct cudnnContext {
 
 namespace {
 
+using Knobs = std::map<cudnnBackendKnobType_t, int64_t>;
+
 struct Engine {
     int64_t workspace;
     std::vector<cudnnBackendNumericalNote_t> notes = {};
-    bool supported = true;
+    Knobs knobs = {};
+    enum Use { ANY, NONE, HALF_WEIGHT_GRADIENTS } use = ANY;
 };
 
-// The engines in the heuristics' order. Those that the product must reject come first.
+// The engines by global index, and in the heuristics' order. Those that the product must reject
+// come first. Only the fallback mode lists the last.
 const std::vector<Engine> ENGINES = {
     {int64_t(1) << 40},
-    {0, {}, false},
+    {0, {}, {}, Engine::NONE},
     {0, {CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS}},
-    {16 << 10, {CUDNN_NUMERICAL_NOTE_TENSOR_CORE}},
+    // These two round their sums to half precision.
+    {0, {CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION}, {}, Engine::HALF_WEIGHT_GRADIENTS},
+    {16, {}, {{CUDNN_KNOB_TYPE_SPLIT_K_SLC, 8}}, Engine::HALF_WEIGHT_GRADIENTS},
+    {setting("WORKSPACE_KIBIBYTES", 16) << 10,
+     {CUDNN_NUMERICAL_NOTE_TENSOR_CORE},
+     {{CUDNN_KNOB_TYPE_TILE_SIZE, 5}, {CUDNN_KNOB_TYPE_SPLIT_K_BUF, -1}}},
     {4 << 10},
+    {0},
 };
+
+// Only so much of a workspace is spoiled, since filling a large one would take long.
+constexpr size_t SPOILED_BYTES = 16 << 10;
 
 auto& handles = *new Handles<cudnnContext>;
 
@@ -45,11 +58,41 @@ void require_current(const void* handle) {
     require(handles[handle].device == &current_device(), "the handle is not of the current context");
 }
 
+bool supports(const Engine& engine, const convolution::Problem& problem) {
+    const bool is_half = problem.tensors[convolution::W].type != CUDNN_DATA_FLOAT;
+    return engine.use == Engine::ANY ||
+           (engine.use == Engine::HALF_WEIGHT_GRADIENTS && is_half && problem.result == convolution::W);
+}
+
+Knobs knobs_of(const Descriptor& config) {
+    Knobs knobs;
+    if (!config.attributes.contains(CUDNN_ATTR_ENGINECFG_KNOB_CHOICES)) return knobs;
+    for (const void* handle : config.list<const void*>(CUDNN_ATTR_ENGINECFG_KNOB_CHOICES)) {
+        const Descriptor& knob = finalized(handle, CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR);
+        knobs[knob.value<cudnnBackendKnobType_t>(CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE)] =
+            knob.value<int64_t>(CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE);
+    }
+    return knobs;
+}
+
 bool accepts(Descriptor& descriptor) {
     switch (descriptor.kind) {
         case CUDNN_BACKEND_TENSOR_DESCRIPTOR: return tensor_of(descriptor).alignment >= 4;
         case CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR:
+        case CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR:
         case CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR: return true;
+        case CUDNN_BACKEND_ENGINE_DESCRIPTOR:
+            descriptor.engine = descriptor.value<int64_t>(CUDNN_ATTR_ENGINE_GLOBAL_INDEX);
+            descriptor.graph =
+                &descriptor.child(CUDNN_ATTR_ENGINE_OPERATION_GRAPH, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
+            return descriptor.engine < ENGINES.size();
+        case CUDNN_BACKEND_ENGINECFG_DESCRIPTOR: {
+            const Descriptor& engine =
+                descriptor.child(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR);
+            descriptor.engine = engine.engine;
+            descriptor.graph = engine.graph;
+            return knobs_of(descriptor) == ENGINES[engine.engine].knobs;
+        }
         case CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR:
             require_current(descriptor.value<const void*>(CUDNN_ATTR_OPERATIONGRAPH_HANDLE));
             return true;
@@ -64,7 +107,9 @@ bool accepts(Descriptor& descriptor) {
                 descriptor.child(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);
             descriptor.engine = config.engine;
             descriptor.graph = config.graph;
-            return ENGINES[config.engine].supported;
+            if (!supports(ENGINES[config.engine], problem_in(config.graph))) return false;
+            trace("plan with engine %zu", config.engine);
+            return true;
         }
         default: return is_consistent(problem_of(descriptor));
     }
@@ -95,6 +140,19 @@ struct Answer {
             empty = {kind, true, {}, first + i, graph};
         }
     }
+
+    void give_knobs(const Knobs& knobs) const {
+        require(type == CUDNN_TYPE_BACKEND_DESCRIPTOR && size_t(room) >= knobs.size(),
+                "a descriptor for each knob is needed");
+        if (count) *count = int64_t(knobs.size());
+        void** next = static_cast<void**>(values);
+        for (const auto& [knob, value] : knobs) {
+            Descriptor& empty = descriptors()[*next++];
+            empty.set(CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE, CUDNN_TYPE_KNOB_TYPE, 1, &knob);
+            empty.set(CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE, CUDNN_TYPE_INT64, 1, &value);
+            empty.finalized = true;
+        }
+    }
 };
 
 std::array<void*, 3> operands_of(const convolution::Problem& problem, const Descriptor& pack) {
@@ -122,6 +180,8 @@ void require_apart(const void* first, size_t first_bytes, const void* second, si
 }  // namespace
 
 size_t cudnnGetVersion() { return CUDNN_VERSION; }
+
+size_t cudnnGetCudartVersion() { return 12000; }
 
 const char* cudnnGetErrorString(cudnnStatus_t status) {
     return status == CUDNN_STATUS_NOT_SUPPORTED ? "CUDNN_STATUS_NOT_SUPPORTED" : "CUDNN_STATUS_BAD_PARAM";
@@ -186,10 +246,34 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t handle, cudnnBac
     const Answer answer{type, room, count, values};
     switch (name) {
         case CUDNN_ATTR_ENGINEHEUR_RESULTS: {
-            const Descriptor* graph = finalized(handle, CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR).graph;
-            answer.give_engines(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, graph, 0, ENGINES.size());
+            const Descriptor& heuristics = finalized(handle, CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
+            const auto mode = heuristics.value<cudnnBackendHeurMode_t>(CUDNN_ATTR_ENGINEHEUR_MODE);
+            const size_t is_fallback = mode == CUDNN_HEUR_MODE_FALLBACK, last = ENGINES.size() - 1;
+            answer.give_engines(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, heuristics.graph, is_fallback * last,
+                                last + is_fallback);
             break;
         }
+        case CUDNN_ATTR_ENGINECFG_KNOB_CHOICES:
+            answer.give_knobs(ENGINES[finalized(handle, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR).engine].knobs);
+            break;
+        case CUDNN_ATTR_ENGINECFG_WORKSPACE_SIZE: {
+            const Engine& engine = ENGINES[finalized(handle, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR).engine];
+            answer.give(CUDNN_TYPE_INT64, std::vector{engine.workspace});
+            break;
+        }
+        case CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE: {
+            const Descriptor& knob = finalized(handle, CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR);
+            answer.give(CUDNN_TYPE_KNOB_TYPE, knob.list<cudnnBackendKnobType_t>(name));
+            break;
+        }
+        case CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE:
+            answer.give(CUDNN_TYPE_INT64,
+                        finalized(handle, CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR).list<int64_t>(name));
+            break;
+        case CUDNN_ATTR_ENGINE_GLOBAL_INDEX:
+            answer.give(CUDNN_TYPE_INT64,
+                        std::vector{int64_t(finalized(handle, CUDNN_BACKEND_ENGINE_DESCRIPTOR).engine)});
+            break;
         case CUDNN_ATTR_ENGINECFG_ENGINE: {
             const Descriptor& config = finalized(handle, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);
             answer.give_engines(CUDNN_BACKEND_ENGINE_DESCRIPTOR, config.graph, config.engine,
@@ -224,9 +308,11 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
     require_current(plan.value<const void*>(CUDNN_ATTR_EXECUTION_PLAN_HANDLE));
     require(!has_note(engine, CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS),
             "an engine that narrows its operands was chosen");
+    require(engine.use != Engine::HALF_WEIGHT_GRADIENTS, "an engine that sums in half was chosen");
 
     convolution::Problem problem = problem_in(plan.graph);
     problem.tf32 = has_note(engine, CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
+    problem.skips_a_tap = setting("WRONG_ENGINES", 0) >> plan.engine & 1;
     const auto data = operands_of(problem, pack);
     void* workspace = pack.value<void*>(CUDNN_ATTR_VARIANT_PACK_WORKSPACE);
     const size_t workspace_bytes = engine.workspace, result_bytes = problem.tensors[problem.result].bytes();
@@ -239,7 +325,7 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
             require_apart(data[problem.result], result_bytes, data[operand], bytes);
     }
     enqueue(stream_of(handle->stream), "a cuDNN convolution", [=] {
-        memset(workspace, 0xff, workspace_bytes);
+        memset(workspace, 0xff, std::min(workspace_bytes, SPOILED_BYTES));
         convolution::run(problem, data);
     });
     return CUDNN_STATUS_SUCCESS;

@@ -2,7 +2,7 @@
 
 use super::abi::{Address, LossScale};
 use super::driver::{DeviceAllocation, Event, Function, GpuContext, Priority, Stream};
-use super::encode::{self, DeviceInfo};
+use super::encode::{self, DeviceInfo, Encoded};
 use super::executable::{Executable, Queue};
 use super::launch::{Grid, Launch};
 use super::layout::Layout;
@@ -61,25 +61,37 @@ impl DeviceState {
         })
     }
 
+    /// Encodes the next program, and frees the block for the trials of cuDNN's engines.
+    pub fn encode(
+        &mut self,
+        program: &Program,
+        plan: &Plan,
+        device: DeviceInfo,
+        queue: &mut Queue,
+    ) -> Result<Encoded> {
+        let tables = self.layout.tables + self.table_bytes as Address;
+        let encoded = encode::encode(program, plan, device, queue.catalog(), &self.layout, tables);
+        let table_bytes = self.table_bytes + encoded.tables.len();
+        if plan.bytes > self.capacity.block_bytes || table_bytes > self.capacity.table_bytes {
+            return Err(Error::new("internal error: a program exceeds the planned memory"));
+        }
+        // This also waits for earlier runs, whose tensors the trials will overwrite.
+        queue.streams.main.upload(tables, &encoded.tables)?;
+        self.prepared = None;
+        Ok(encoded)
+    }
+
     pub fn load(
         &mut self,
         program: &Program,
         plan: &Plan,
         device: DeviceInfo,
-        trials: usize,
         queue: &mut Queue,
     ) -> Result<ProgramId> {
-        let tables = self.layout.tables + self.table_bytes as Address;
-        let encoded = encode::encode(program, plan, device, &self.layout, tables);
+        let encoded = self.encode(program, plan, device, queue)?;
         let table_bytes = self.table_bytes + encoded.tables.len();
-        if plan.bytes > self.capacity.block_bytes || table_bytes > self.capacity.table_bytes {
-            return Err(Error::new("internal error: a program exceeds the planned memory"));
-        }
-        // This also waits for earlier runs, whose tensors the timing of cuDNN will overwrite.
-        queue.streams.main.upload(tables, &encoded.tables)?;
-        self.prepared = None;
         let syncs = schedule::synchronize(program, plan, &encoded.tasks, &self.buckets);
-        let executable = queue.load(encoded, &syncs, &self.bucket_events, trials)?;
+        let executable = queue.load(encoded, &syncs, &self.bucket_events)?;
         self.table_bytes = table_bytes;
         self.programs.push((executable, program.ops().any(|op| matches!(op, Op::Update(_)))));
         Ok(ProgramId(self.programs.len() - 1))

@@ -1,8 +1,8 @@
 //! A program loaded on the GPU: its kernel launches and cuDNN calls, captured as a CUDA graph.
 
-use super::cudnn::{Call, Cudnn};
+use super::cudnn::{Call, Catalog, Cudnn};
 use super::driver::{Event, Function, Graph, Module};
-use super::encode::{Action, Encoded};
+use super::encode::{Action, Encoded, Task};
 use super::launch::Launch;
 use super::schedule::StepSync;
 use super::streams::{StreamId, Streams};
@@ -37,14 +37,36 @@ pub struct Executable {
 }
 
 impl Queue {
+    pub fn catalog(&mut self) -> Option<&mut Catalog> {
+        self.cudnn.as_mut().map(|cudnn| &mut cudnn.catalog)
+    }
+
+    /// Does the slow part of `load`, and tells `done` how many of the tasks are behind it.
+    pub fn choose_engines(&mut self, tasks: &[Task], done: &mut dyn FnMut(usize)) -> Result<()> {
+        let Some(cudnn) = &mut self.cudnn else { return Ok(()) };
+        for (index, task) in tasks.iter().enumerate() {
+            for action in &task.actions {
+                if let Action::Convolve(convolution) = action {
+                    let stream = (&self.streams, task.stream_id);
+                    cudnn.prepare(
+                        &convolution.problem,
+                        &convolution.operands,
+                        stream,
+                        &self.module,
+                    )?;
+                    done(index + 1);
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Builds the graph, which records `bucket_events[i]` once range `i` of the gradients is final.
-    /// `trials` is the number of cuDNN algorithms to time for each convolution.
     pub fn load(
         &mut self,
         encoded: Encoded,
         syncs: &[StepSync],
         bucket_events: &[Event],
-        trials: usize,
     ) -> Result<Executable> {
         let preparation =
             Step { commands: self.kernels(encoded.preparation)?, stream_id: StreamId::Main };
@@ -52,27 +74,23 @@ impl Queue {
         for task in encoded.tasks {
             let mut commands = Vec::new();
             for action in task.actions {
-                commands.extend(self.commands(action, task.stream_id, trials)?);
+                commands.extend(self.commands(action, task.stream_id)?);
             }
             steps.push(Step { commands, stream_id: task.stream_id });
         }
+        self.cudnn.iter().for_each(Cudnn::save_choices);
         let graph = self.capture(&steps, syncs, bucket_events)?;
         Ok(Executable { graph, timed: None, steps, preparation, reads: encoded.reads })
     }
 
-    fn commands(
-        &mut self,
-        action: Action,
-        stream_id: StreamId,
-        trials: usize,
-    ) -> Result<Vec<Command>> {
+    fn commands(&mut self, action: Action, stream_id: StreamId) -> Result<Vec<Command>> {
         let convolution = match action {
             Action::Launch(launch) => return self.kernels([*launch]),
             Action::Convolve(convolution) => convolution,
         };
         let (problem, operands) = (&convolution.problem, &convolution.operands);
         let prepare = |cudnn: &mut Cudnn| {
-            cudnn.prepare(problem, operands, (&self.streams, stream_id), trials)
+            cudnn.prepare(problem, operands, (&self.streams, stream_id), &self.module)
         };
         let Some(call) = self.cudnn.as_mut().map(prepare).transpose()?.flatten() else {
             return self.kernels(convolution.fallback);

@@ -2,6 +2,9 @@
 
 use libloading::Library;
 use std::env;
+use std::ffi::{CStr, OsStr, c_void};
+use std::mem::MaybeUninit;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 /// Loads `soname` as the system finds it, or else from `wheel_folder` (as in `nvidia/cudnn/lib`)
@@ -16,6 +19,19 @@ pub fn load(path: &Path) -> Option<&'static Library> {
     // SAFETY: NVIDIA's libraries are safe to load with `dlopen`, and are never unloaded.
     let library = unsafe { Library::new(path) }.ok()?;
     Some(Box::leak(Box::new(library)))
+}
+
+/// The folder from which the library was loaded. `symbol` is any that it defines.
+pub fn folder_of(library: &Library, symbol: &str) -> Option<PathBuf> {
+    let mut found = MaybeUninit::uninit();
+    // SAFETY: the symbol is not called. If `dladdr` succeeds, it fills `found`, whose name is a C
+    // string that lives as long as the library.
+    let name = unsafe {
+        let address = *library.get::<*const c_void>(symbol.as_bytes()).ok()?;
+        let is_known = libc::dladdr(address, found.as_mut_ptr()) != 0;
+        is_known.then(|| CStr::from_ptr(found.assume_init().dli_fname))?
+    };
+    Path::new(OsStr::from_bytes(name.to_bytes())).parent().map(Path::to_owned)
 }
 
 /// The package folders of the user's Python environments, the active environment's first.

@@ -83,7 +83,7 @@ impl Cuda {
     fn on_card(card: Arc<GpuContext>, mut settings: CudaSettings) -> Result<Self> {
         let _current = card.enter()?;
         let (module, streams) = (Module::load()?, Streams::new()?);
-        let cudnn = settings.cudnn.then(|| Cudnn::open(&card, &streams, settings.precision));
+        let cudnn = settings.cudnn.then(|| Cudnn::open(&card, &streams, settings));
         let remedy = "convolutions will be several times slower; `pip install nvidia-cudnn-cu12` \
                     (or -cu13), or put libcudnn.so.9 on LD_LIBRARY_PATH";
         let (cudnn, warnings) = match cudnn.transpose() {
@@ -96,8 +96,8 @@ impl Cuda {
     }
 
     fn device_info(&self) -> DeviceInfo {
-        let (cudnn, element) = (self.settings.cudnn, self.settings.precision.element());
-        DeviceInfo { multiprocessors: self.card.multiprocessors, cudnn, element }
+        let element = self.settings.precision.element();
+        DeviceInfo { multiprocessors: self.card.multiprocessors, element }
     }
 
     /// Runs `work` in the card's context, on the state that `allocate` created.
@@ -137,7 +137,12 @@ impl Backend for Cuda {
             let warning = self_check.check_new_ops(program, &self.card, self.settings)?;
             self.warnings.extend(warning);
         }
-        Ok(encode::measure(program, self.device_info()))
+        let _current = self.card.enter()?;
+        Ok(encode::measure(program, self.device_info(), self.queue.catalog()).needs)
+    }
+
+    fn limit_workspace(&mut self, bytes: usize) {
+        self.queue.catalog().into_iter().for_each(|catalog| catalog.workspace_limit = bytes);
     }
 
     fn footprint(&self, capacity: &Capacity) -> Footprint {
@@ -159,7 +164,7 @@ impl Backend for Cuda {
     }
 
     fn warnings(&mut self) -> Vec<Warning> {
-        self.warnings.extend(self.queue.cudnn.as_mut().and_then(Cudnn::take_warning));
+        self.warnings.extend(self.queue.cudnn.as_mut().into_iter().flat_map(Cudnn::take_warnings));
         std::mem::take(&mut self.warnings)
     }
 
@@ -191,11 +196,17 @@ impl Backend for Cuda {
         Ok(())
     }
 
-    fn load(&mut self, program: Program, plan: Plan) -> Result<ProgramId> {
-        // Inference is often of one image, so timing cuDNN's engines would cost more than it saves.
-        let trials = if program.trains() { self.settings.trials } else { 0 };
+    fn tune(&mut self, program: &Program, plan: &Plan, done: &mut dyn FnMut(usize)) -> Result<()> {
         let device = self.device_info();
-        self.with_state(|state, queue| state.load(&program, &plan, device, trials, queue))
+        self.with_state(|state, queue| {
+            let tasks = state.encode(program, plan, device, queue)?.tasks;
+            queue.choose_engines(&tasks, done)
+        })
+    }
+
+    fn load(&mut self, program: Program, plan: Plan) -> Result<ProgramId> {
+        let device = self.device_info();
+        self.with_state(|state, queue| state.load(&program, &plan, device, queue))
     }
 
     fn execute(&mut self, id: ProgramId, inputs: &Inputs<'_>, times: StepTimes<'_>) -> Result<()> {

@@ -1,8 +1,10 @@
 //! Tests each kind of op on the user's GPU against the f64 reference, before a network uses it.
+//!
+//! Its tensors are tiny. The engines that cuDNN will run are checked as they are chosen.
 
 use super::driver::GpuContext;
 use super::settings::{CudaSettings, Precision};
-use super::{Backend, Cuda, Cudnn};
+use super::{Backend, Cuda};
 use crate::backend::conformance::{self, SuiteOptions};
 use crate::error::{Error, Result, Warning};
 use crate::ops::{Op, Program};
@@ -43,6 +45,6 @@ impl SelfCheck {
         self.passed.extend(new);
         // cuDNN may refuse some of the tests' odd shapes, so warn only if it refused them all.
         let unusable = backend.queue.cudnn.as_mut().filter(|cudnn| cudnn.supports_nothing());
-        Ok(unusable.and_then(Cudnn::take_warning))
+        Ok(unusable.and_then(|cudnn| cudnn.take_warnings().pop()))
     }
 }

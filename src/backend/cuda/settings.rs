@@ -2,6 +2,8 @@
 
 use crate::error::{Error, Result};
 use crate::ops::Element;
+use std::ffi::OsString;
+use std::path::PathBuf;
 
 /// The arithmetic of activations and convolutions. Parameters, their gradients, statistics and
 /// the optimiser are always `f32`.
@@ -64,8 +66,8 @@ impl Precision {
 pub struct CudaSettings {
     pub precision: Precision,
     pub cudnn: bool,
-    /// How many of cuDNN's engines (algorithms) are timed for each convolution in training. With 0,
-    /// the first deterministic engine is taken.
+    /// How many of cuDNN's engines (algorithms) are timed for each convolution. With 0, the first
+    /// deterministic engine is taken.
     pub trials: usize,
 }
 
@@ -76,6 +78,23 @@ impl CudaSettings {
         let trials = parse_env("DARKNET_CUDNN_TRIALS", "a whole number", |text| text.parse().ok())?;
         Ok(Self { precision, cudnn: cudnn.unwrap_or(true), trials: trials.unwrap_or(10) })
     }
+}
+
+/// The folder that remembers which of cuDNN's engines were fastest, if there is to be one.
+pub fn engine_cache_folder() -> Option<PathBuf> {
+    // Unit tests keep out of the user's folders.
+    cache_folder_from(|name| std::env::var_os(name).filter(|_| !cfg!(test) || name == CACHE))
+}
+
+const CACHE: &str = "DARKNET_CUDNN_CACHE";
+
+fn cache_folder_from(variable: impl Fn(&str) -> Option<OsString>) -> Option<PathBuf> {
+    if let Some(chosen) = variable(CACHE).filter(|text| !text.is_empty()) {
+        return (chosen != "0").then(|| chosen.into());
+    }
+    let folder = |name| variable(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    let caches = folder("XDG_CACHE_HOME").or_else(|| Some(folder("HOME")?.join(".cache")))?;
+    Some(caches.join("darknet/cudnn"))
 }
 
 fn parse_env<T>(name: &str, allowed: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>> {
@@ -97,5 +116,18 @@ mod tests {
         assert_eq!(Precision::Mixed.resolve(7), Ok(Precision::F16));
         assert_eq!(Precision::Tf32.resolve(6), Ok(Precision::F32));
         assert!(Precision::Bf16.resolve(7).is_err());
+    }
+
+    #[test]
+    fn the_cache_folder_follows_xdg_unless_one_is_named() {
+        let with = |variables: &[(&str, &str)]| {
+            cache_folder_from(|name| Some(variables.iter().find(|(key, _)| *key == name)?.1.into()))
+        };
+        let (home, xdg) = (("HOME", "/h"), ("XDG_CACHE_HOME", "/x"));
+        assert_eq!(with(&[]), None);
+        assert_eq!(with(&[home, ("XDG_CACHE_HOME", "x")]), Some("/h/.cache/darknet/cudnn".into()));
+        assert_eq!(with(&[home, xdg]), Some("/x/darknet/cudnn".into()));
+        assert_eq!(with(&[home, xdg, (CACHE, "mine")]), Some("mine".into()));
+        assert_eq!(with(&[home, xdg, (CACHE, "0")]), None);
     }
 }

@@ -117,6 +117,9 @@ pub trait Backend: Send {
     /// The memory that a program needs beside its buffers. Allocates nothing.
     fn needs(&mut self, program: &Program) -> Result<Needs>;
 
+    /// Gives each op at most this much scratch for a faster algorithm, from the next `needs` on.
+    fn limit_workspace(&mut self, _bytes: usize) {}
+
     fn footprint(&self, capacity: &Capacity) -> Footprint;
 
     /// `None` for a backend that works in host memory.
@@ -156,6 +159,12 @@ pub trait Backend: Send {
     }
 
     fn allocate(&mut self, capacity: &Capacity) -> Result<()>;
+
+    /// Chooses a program's algorithms, which `load` would otherwise do in silence. That can take
+    /// many seconds, so `done` is told how many of the steps are behind it.
+    fn tune(&mut self, _: &Program, _: &Plan, _done: &mut dyn FnMut(usize)) -> Result<()> {
+        Ok(())
+    }
 
     fn load(&mut self, program: Program, plan: Plan) -> Result<ProgramId>;
 

@@ -1,12 +1,10 @@
 //! Bindings to the cuDNN functions and constants that are used, with RAII wrappers for handles.
 
 use crate::backend::cuda::driver::Stream;
-use crate::backend::cuda::libraries;
 use crate::error::{Error, Result};
 use libloading::Library;
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr::null_mut;
-use std::sync::LazyLock;
 
 type Raw = *mut c_void;
 type Status = i32;
@@ -18,7 +16,7 @@ macro_rules! functions {
         }
 
         impl Api {
-            fn from_library(library: &'static Library) -> Option<Self> {
+            pub fn from_library(library: &'static Library) -> Option<Self> {
                 // SAFETY: these are the signatures of cudnn.h, in versions 8 and 9.
                 unsafe { Some(Self { $($field: *library.get(stringify!($name).as_bytes()).ok()?,)* }) }
             }
@@ -28,6 +26,7 @@ macro_rules! functions {
 
 functions! {
     version = cudnnGetVersion() -> usize;
+    cuda_version = cudnnGetCudartVersion() -> usize;
     error_string = cudnnGetErrorString(Status) -> *const c_char;
     create = cudnnCreate(*mut Raw) -> Status;
     destroy = cudnnDestroy(Raw) -> Status;
@@ -48,12 +47,14 @@ pub enum Kind {
     EngineConfig = 3,
     Heuristics = 4,
     ExecutionPlan = 5,
+    KnobChoice = 7,
     Forward = 10,
     BackwardFilter = 11,
     BackwardData = 12,
     OperationGraph = 15,
     VariantPack = 16,
     Tensor = 17,
+    DeviceProperties = 38,
 }
 
 /// `cudnnBackendAttributeName_t`
@@ -68,10 +69,15 @@ pub mod attribute {
     pub const HEURISTICS_MODE: i32 = 200;
     pub const HEURISTICS_GRAPH: i32 = 201;
     pub const HEURISTICS_RESULTS: i32 = 202;
+    pub const HEURISTICS_DEVICE: i32 = 204;
     pub const CONFIG_ENGINE: i32 = 300;
+    pub const CONFIG_KNOBS: i32 = 302;
+    pub const CONFIG_WORKSPACE: i32 = 303;
     pub const PLAN_HANDLE: i32 = 400;
     pub const PLAN_CONFIG: i32 = 401;
     pub const PLAN_WORKSPACE: i32 = 402;
+    pub const KNOB_TYPE: i32 = 600;
+    pub const KNOB_VALUE: i32 = 601;
     /// Each operation's first attribute, alpha. Beta, convolution, weights, input, output follow.
     pub const FORWARD: i32 = 700;
     pub const BACKWARD_DATA: i32 = 706;
@@ -86,8 +92,12 @@ pub mod attribute {
     pub const PACK_IDS: i32 = 1000;
     pub const PACK_POINTERS: i32 = 1001;
     pub const PACK_WORKSPACE: i32 = 1003;
+    pub const ENGINE_GRAPH: i32 = 1300;
+    pub const ENGINE_INDEX: i32 = 1301;
     pub const ENGINE_NUMERICAL_NOTES: i32 = 1303;
     pub const ENGINE_BEHAVIOR_NOTES: i32 = 1305;
+    pub const ENGINE_DEVICE: i32 = 1307;
+    pub const DEVICE_JSON: i32 = 2702;
 }
 
 /// A type of an attribute's elements, and its `cudnnBackendAttributeType_t`.
@@ -117,7 +127,13 @@ values! {
     DevicePointer(u64) = 6;
     ConvolutionMode(i32) = 7 { CROSS_CORRELATION = 1 };
     HeuristicsMode(i32) = 8 { INSTANT = 0, FALLBACK = 2 };
-    NumericalNote(i32) = 11 { TENSOR_CORE = 0, DOWN_CONVERT_INPUTS = 1, NONDETERMINISTIC = 4 };
+    KnobType(i32) = 9 { SPLIT_K = 0, SPLIT_K_SLICES = 17 };
+    NumericalNote(i32) = 11 {
+        TENSOR_CORE = 0,
+        DOWN_CONVERT_INPUTS = 1,
+        REDUCED_PRECISION_REDUCTION = 2,
+        NONDETERMINISTIC = 4
+    };
     RawDescriptor(usize) = 15;
     BehaviorNote(i32) = 19 { RUNTIME_COMPILATION = 0 };
 }
@@ -130,22 +146,22 @@ impl Value for f32 {
     const TYPE: i32 = 4;
 }
 
-impl Api {
-    /// Loads the newest cuDNN that is installed, from 8.9 on.
-    pub fn load() -> Option<&'static Self> {
-        static API: LazyLock<Option<Api>> = LazyLock::new(|| {
-            let load = |soname| Api::from_library(libraries::find(soname, "nvidia/cudnn/lib")?);
-            load("libcudnn.so.9")
-                .or_else(|| load("libcudnn.so.8").filter(|api| api.version()[1] >= 9))
-        });
-        API.as_ref()
-    }
+impl Value for u8 {
+    const TYPE: i32 = 24;
+}
 
+impl Api {
     pub fn version(&self) -> [usize; 3] {
         // SAFETY: `cudnnGetVersion` takes no arguments.
         let version = unsafe { (self.version)() };
         let major = if version < 10_000 { 1000 } else { 10_000 };
         [version / major, version % major / 100, version % 100]
+    }
+
+    /// The major version of the CUDA that this cuDNN was built for.
+    pub fn cuda_major(&self) -> usize {
+        // SAFETY: `cudnnGetCudartVersion` takes no arguments.
+        unsafe { (self.cuda_version)() / 1000 }
     }
 
     fn check(&self, status: Status, action: impl std::fmt::Display) -> Result<()> {
@@ -248,6 +264,11 @@ impl Descriptor {
         let count = self.fill(attribute, &mut values)?;
         values.truncate(count);
         Ok(values)
+    }
+
+    pub fn value<T: Value + Default>(&self, attribute: i32) -> Result<T> {
+        let missing = || Error::new(format!("cuDNN gives no attribute {attribute}"));
+        self.values(attribute, 1)?.pop().ok_or_else(missing)
     }
 
     pub fn count_descriptors(&self, attribute: i32) -> Result<usize> {

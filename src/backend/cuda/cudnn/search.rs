@@ -1,171 +1,79 @@
-//! Chooses a convolution's cuDNN engine (algorithm) by timing the first few that cuDNN suggests.
+//! Chooses a convolution's engine: the fastest of the first few that gives the right results.
 
-use super::api::attribute::*;
-use super::api::{BehaviorNote, Descriptor, Handle, HeuristicsMode, Kind, NumericalNote};
-use super::problem::{Operation, Problem};
-use crate::backend::cuda::driver::{Event, Stream};
-use crate::backend::cuda::settings::Precision;
+use super::catalog::is_allowed;
+use super::engine::{Engine, EngineId, Graph, Plan};
+use super::problem::Problem;
+use super::trial::Trial;
+use crate::backend::cuda::settings::CudaSettings;
 use crate::error::{Error, Result};
-use parking_lot::Mutex;
-use std::cell::Cell;
-use std::collections::HashMap;
-use std::sync::LazyLock;
 use std::time::Duration;
 
-/// Identifies an engine: the heuristics mode that listed it, and its index in that list.
-type Rank = (HeuristicsMode, usize);
-
-/// The card's name, the precision and the problem.
-type CacheKey = (String, Precision, Problem);
-
-/// The engines that this process has timed and chosen, so that further GPUs start faster and use
-/// the same ones. The lock also keeps two threads from timing engines at once.
-static CHOSEN: LazyLock<Mutex<HashMap<CacheKey, Rank>>> = LazyLock::new(Mutex::default);
-
-/// An upper bound on the number of an engine's numerical or behaviour notes.
-const MAX_NOTES: usize = 32;
-
-/// A cuDNN execution plan, and the descriptors that must stay alive with it.
-pub struct Engine {
-    pub plan: Descriptor,
-    _config: Descriptor,
-    _graph: Descriptor,
-    _operation: Operation,
-}
-
-struct Candidate {
-    plan: Descriptor,
-    config: Descriptor,
-    rank: Rank,
-}
-
 pub struct Search<'a> {
-    pub handle: &'a Handle,
-    pub stream: &'a Stream,
+    pub graph: &'a Graph,
+    pub trial: Trial<'a>,
     pub problem: &'a Problem,
-    pub operands: &'a Descriptor,
-    pub precision: Precision,
-    /// How many engines to time. With 0, the first deterministic one is taken.
-    pub trials: usize,
+    pub workspace: usize,
+    pub settings: CudaSettings,
+    /// The engines that gave wrong results.
+    pub wrong: Vec<EngineId>,
     /// Why the most recently tried engine was unusable.
-    pub last_error: Cell<Option<Error>>,
+    pub last_error: Option<Error>,
 }
 
 impl Search<'_> {
-    /// Returns the best engine, or the reason why there is none.
-    pub fn choose(&self, card: &str) -> Result<Engine> {
-        let api = self.handle.api;
-        let operation = self.problem.describe(api)?;
-        let graph = Descriptor::new(api, Kind::OperationGraph)?
-            .with(GRAPH_HANDLE, &[self.handle.raw()])?
-            .with(GRAPH_OPERATIONS, &[operation.0[4].raw()])?
-            .finalize()?;
-
-        let mut chosen = CHOSEN.lock();
-        let key = (card.to_owned(), self.precision, *self.problem);
-        let cached = chosen.get(&key).copied();
-        let wanted = |rank: Rank| cached.is_none_or(|cached| cached == rank);
-        let mut ranked = self.candidates(&graph, HeuristicsMode::INSTANT, wanted).peekable();
-        let best = if self.trials > 0 && cached.is_none() && ranked.peek().is_some() {
-            self.fastest(ranked.take(self.trials))
-        } else {
-            ranked.chain(self.candidates(&graph, HeuristicsMode::FALLBACK, wanted)).next()
-        };
-        let none = || Error::new("cuDNN lists no engine that is allowed");
-        let best = best.ok_or_else(|| self.last_error.take().unwrap_or_else(none))?;
-        if self.trials > 0 {
-            chosen.insert(key, best.rank);
-        }
-        Ok(Engine { plan: best.plan, _config: best.config, _graph: graph, _operation: operation })
+    /// Returns the engine's plan, if it is allowed, fits, and gives the right results.
+    pub fn confirm(&mut self, engine: &EngineId) -> Option<Plan> {
+        self.plan(engine).filter(|plan| self.is_right(plan))
     }
 
-    /// Records an error and goes on, since the heuristics also list engines that cannot be used.
-    fn ok_or_record<T>(&self, result: Result<T>) -> Option<T> {
-        result.map_err(|cause| self.last_error.set(Some(cause))).ok()
-    }
-
-    /// Lazily yields the engines that are allowed, fit the workspace, and have run once.
-    fn candidates<F: Fn(Rank) -> bool>(
-        &self,
-        graph: &Descriptor,
-        mode: HeuristicsMode,
-        wanted: F,
-    ) -> impl Iterator<Item = Candidate> {
-        let configs = std::iter::once_with(move || self.ok_or_record(self.configs(graph, mode)));
-        configs.flatten().flatten().enumerate().filter_map(move |(index, config)| {
-            let rank = (mode, index);
-            let allowed = wanted(rank) && self.ok_or_record(self.allows(&config))?;
-            let plan = self.ok_or_record(allowed.then(|| self.plan(&config))?)?;
-            Some(Candidate { plan, config, rank })
+    /// Returns the best plan, or the reason why there is none.
+    pub fn choose(&mut self, engines: &[Engine]) -> Result<Plan> {
+        let workspace = self.workspace;
+        let mut fitting = engines.iter().filter(|engine| engine.workspace <= workspace);
+        let trials = self.settings.trials;
+        let plans = fitting.by_ref().filter_map(|engine| self.plan(&engine.id));
+        let rivals = plans.take(trials).collect();
+        let best = self.fastest_first(rivals).into_iter().find(|plan| self.is_right(plan));
+        best.or_else(|| fitting.find_map(|engine| self.confirm(&engine.id))).ok_or_else(|| {
+            let none = || Error::new("cuDNN lists no engine that is allowed and fits");
+            self.last_error.take().unwrap_or_else(none)
         })
     }
 
-    fn configs(&self, graph: &Descriptor, mode: HeuristicsMode) -> Result<Vec<Descriptor>> {
-        let heuristics = Descriptor::new(self.handle.api, Kind::Heuristics)?
-            .with(HEURISTICS_GRAPH, &[graph.raw()])?
-            .with(HEURISTICS_MODE, &[mode])?
-            .finalize()?;
-        let count = heuristics.count_descriptors(HEURISTICS_RESULTS)?;
-        heuristics.descriptors(HEURISTICS_RESULTS, Kind::EngineConfig, count)
+    /// Records an error and goes on, since the heuristics also list engines that cannot be used.
+    fn ok_or_record<T>(&mut self, result: Result<T>) -> Option<T> {
+        result.map_err(|cause| self.last_error = Some(cause)).ok()
     }
 
-    fn allows(&self, config: &Descriptor) -> Result<bool> {
-        let Some(engine) = config.descriptors(CONFIG_ENGINE, Kind::Engine, 1)?.pop() else {
-            return Ok(false);
-        };
-        let refused = |note: &NumericalNote| match *note {
-            NumericalNote::DOWN_CONVERT_INPUTS => true,
-            NumericalNote::TENSOR_CORE => self.precision == Precision::F32,
-            NumericalNote::NONDETERMINISTIC => self.trials == 0,
-            _ => false,
-        };
-        let behavior: Vec<BehaviorNote> = engine.values(ENGINE_BEHAVIOR_NOTES, MAX_NOTES)?;
-        // Compiling an engine at run time can take seconds.
-        Ok(!behavior.contains(&BehaviorNote::RUNTIME_COMPILATION)
-            && !engine.values(ENGINE_NUMERICAL_NOTES, MAX_NOTES)?.iter().any(refused))
+    fn plan(&mut self, engine: &EngineId) -> Option<Plan> {
+        self.ok_or_record(self.graph.plan(engine)).filter(|Plan { engine, .. }| {
+            engine.workspace <= self.workspace
+                && is_allowed(engine, self.problem, self.settings)
+                && !self.wrong.contains(&engine.id)
+        })
     }
 
-    /// Builds a plan and runs it once to load its kernels, which cannot be done during a capture.
-    fn plan(&self, config: &Descriptor) -> Result<Descriptor> {
-        let plan = Descriptor::new(self.handle.api, Kind::ExecutionPlan)?
-            .with(PLAN_HANDLE, &[self.handle.raw()])?
-            .with(PLAN_CONFIG, &[config.raw()])?
-            .finalize()?;
-        let workspace: Vec<i64> = plan.values(PLAN_WORKSPACE, 1)?;
-        if !matches!(workspace[..], [bytes] if bytes as usize <= self.problem.workspace()) {
-            return Err(Error::new("the engine needs more than the planned workspace"));
+    fn is_right(&mut self, plan: &Plan) -> bool {
+        let verdict = self.ok_or_record(self.trial.is_right(plan));
+        if verdict == Some(false) {
+            self.wrong.push(plan.engine.id.clone());
+            self.last_error = Some(Error::new("its engines give wrong results"));
         }
-        self.handle.execute(&plan, self.operands).map(|()| plan)
+        verdict == Some(true)
     }
 
-    fn fastest(&self, candidates: impl Iterator<Item = Candidate>) -> Option<Candidate> {
-        let (mut best, mut best_time) = (None, Duration::MAX);
-        for candidate in candidates {
-            let time = self.ok_or_record(self.time(&candidate.plan, best_time));
-            if let Some(time) = time.filter(|&time| time < best_time) {
-                (best, best_time) = (Some(candidate), time);
+    fn fastest_first(&mut self, plans: Vec<Plan>) -> Vec<Plan> {
+        if plans.len() < 2 {
+            return plans;
+        }
+        let (mut timed, mut shortest) = (Vec::new(), Duration::MAX);
+        for plan in plans {
+            if let Some(time) = self.ok_or_record(self.trial.time(&plan, shortest)) {
+                shortest = shortest.min(time);
+                timed.push((time, plan));
             }
         }
-        best
-    }
-
-    /// Times a plan inside a CUDA graph, as it will run, so that launch overhead does not count.
-    fn time(&self, plan: &Descriptor, to_beat: Duration) -> Result<Duration> {
-        let (stream, start, end) = (self.stream, Event::timed()?, Event::timed()?);
-        let graph = stream.capture(|| {
-            stream.record_in_graph(&start)?;
-            (0..2).try_for_each(|_| self.handle.execute(plan, self.operands))?;
-            stream.record_in_graph(&end)
-        })?;
-        let mut shortest = Duration::MAX;
-        for _ in 0..3 {
-            stream.launch(&graph)?;
-            stream.synchronize()?;
-            shortest = shortest.min(end.since(&start)?);
-            if shortest.mul_f32(0.8) > to_beat {
-                break;
-            }
-        }
-        Ok(shortest)
+        timed.sort_by_key(|(time, _)| *time);
+        timed.into_iter().map(|(_, plan)| plan).collect()
     }
 }

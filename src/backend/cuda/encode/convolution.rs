@@ -49,6 +49,11 @@ impl Pass<'_> {
         })
     }
 
+    /// Whether cuDNN can take the weights as they are, with no padding or conversion.
+    fn reads_parameters(&self, problem: &Problem) -> bool {
+        problem.element == Element::F32 && padded_weight_shape(problem) == self.weight_shape()
+    }
+
     /// The M, N and K (rows, columns and depth) of each group's matrix product.
     fn gemm_shape(&self) -> [usize; 3] {
         let (input, output, Filter { window, groups, .. }) =
@@ -109,10 +114,21 @@ impl Encoder<'_> {
 
     fn convolve(&mut self, pass: Pass<'_>) {
         let fallback = self.fallback(pass, self.parameter(pass.filter.weights), 1);
-        let Some(problem) = self.problem(pass) else { return self.launch(fallback) };
+        let Some((problem, workspace_bytes)) = self.problem(pass) else {
+            return self.launch(fallback);
+        };
         let weights = self.packed_weights(pass, &problem);
-        let workspace = self.workspace.take(problem.workspace());
-        self.push_cudnn(pass, problem, [weights, workspace], Vec::new(), vec![fallback]);
+        let workspace = self.workspace.take(workspace_bytes);
+        let mut operands = self.operands(pass, weights, workspace, workspace_bytes);
+        if pass.reads_parameters(&problem) {
+            operands.trial_weights = self.workspace.take(problem.weights() * size_of::<f32>());
+        }
+        self.push_cudnn(Convolution {
+            problem,
+            operands,
+            then: Vec::new(),
+            fallback: vec![fallback],
+        });
     }
 
     /// Computes the gradient into scratch memory, then adds it to the `f32` gradient array.
@@ -131,37 +147,35 @@ impl Encoder<'_> {
         let staged = self.side_scratch(splits * taps * channels * size_of::<f32>());
         let sum = add(abi::Tensor::matrices(staged, Element::F32, [splits, taps, channels]));
         let fallback = vec![self.fallback(pass, staged, splits), sum];
-        let Some(problem) = self.problem(pass) else {
+        let Some((problem, workspace_bytes)) = self.problem(pass) else {
             return fallback.into_iter().for_each(|launch| self.launch(launch));
         };
         let [taps, channels] = padded_weight_shape(&problem);
         let bytes = (taps * channels * problem.element.bytes()).next_multiple_of(Plan::ALIGNMENT);
-        let staged = self.side_scratch(bytes + problem.workspace());
+        let staged = self.side_scratch(bytes + workspace_bytes);
         let then = add(abi::Tensor::matrices(staged, problem.element, [1, taps, channels]));
-        self.push_cudnn(
-            pass,
-            problem,
-            [staged, staged + bytes as abi::Address],
-            vec![then],
-            fallback,
-        );
+        let operands = self.operands(pass, staged, staged + bytes as abi::Address, workspace_bytes);
+        self.push_cudnn(Convolution { problem, operands, then: vec![then], fallback });
     }
 
-    fn problem(&self, pass: Pass<'_>) -> Option<Problem> {
-        pass.problem().filter(|_| self.device.cudnn)
+    /// The pass as a cuDNN problem, and the bytes of its workspace.
+    fn problem(&mut self, pass: Pass<'_>) -> Option<(Problem, usize)> {
+        let problem = pass.problem()?;
+        Some((problem, self.cudnn.as_mut()?.workspace(&problem)))
     }
 
-    fn push_cudnn(
-        &mut self,
+    fn operands(
+        &self,
         pass: Pass<'_>,
-        problem: Problem,
-        [weights, workspace]: [abi::Address; 2],
-        then: Vec<Launch>,
-        fallback: Vec<Launch>,
-    ) {
+        weights: abi::Address,
+        workspace: abi::Address,
+        workspace_bytes: usize,
+    ) -> Operands {
         let [input, output] = [pass.input, pass.output].map(|tensor| self.target(&tensor).data);
-        let operands = Operands { weights, input, output, workspace };
-        let convolution = Convolution { problem, operands, then, fallback };
+        Operands { weights, input, output, workspace, workspace_bytes, trial_weights: weights }
+    }
+
+    fn push_cudnn(&mut self, convolution: Convolution) {
         self.task.actions.push(Action::Convolve(Box::new(convolution)));
     }
 
@@ -202,7 +216,7 @@ impl Encoder<'_> {
     fn packed_weights(&mut self, pass: Pass<'_>, problem: &Problem) -> abi::Address {
         let (source, [taps, channels]) = (self.parameter(pass.filter.weights), pass.weight_shape());
         let [padded_taps, stride] = padded_weight_shape(problem);
-        if problem.element == Element::F32 && [padded_taps, stride] == [taps, channels] {
+        if pass.reads_parameters(problem) {
             return source;
         }
         let weights = abi::Tensor::matrices(source, Element::F32, [1, taps, channels]);

@@ -12,7 +12,7 @@ mod tiles;
 mod update;
 
 use super::abi::{self, Address};
-use super::cudnn::{Operands, Problem};
+use super::cudnn::{Catalog, Operands, Problem};
 use super::launch::{Grid, Launch, Occupancy, SIDE, THREADS, Traversal};
 use super::layout::{BumpAllocator, Layout};
 use super::streams::StreamId;
@@ -57,11 +57,11 @@ pub struct Encoded {
 #[derive(Clone, Copy)]
 pub struct DeviceInfo {
     pub multiprocessors: usize,
-    pub cudnn: bool,
     pub element: Element,
 }
 
-pub fn measure(program: &Program, device: DeviceInfo) -> Needs {
+/// Encodes with dummy addresses. Without a catalog, our own kernels convolve.
+pub fn measure(program: &Program, device: DeviceInfo, cudnn: Option<&mut Catalog>) -> Encoded {
     let empty_plan = Plan {
         buffers: vec![0; program.buffers.len()],
         workspaces: vec![0; program.steps.len()],
@@ -70,7 +70,7 @@ pub fn measure(program: &Program, device: DeviceInfo) -> Needs {
         bytes: 0,
         live_bytes: 0,
     };
-    encode(program, &empty_plan, device, &Layout::default(), 0).needs
+    encode(program, &empty_plan, device, cudnn, &Layout::default(), 0)
 }
 
 /// `tables` is the address to which the kernels' constants, `Encoded::tables`, will be uploaded.
@@ -78,12 +78,14 @@ pub fn encode(
     program: &Program,
     plan: &Plan,
     device: DeviceInfo,
+    cudnn: Option<&mut Catalog>,
     layout: &Layout,
     tables: Address,
 ) -> Encoded {
     let in_block = |offset: usize| layout.block + offset as Address;
     let mut encoder = Encoder {
         device,
+        cudnn,
         layout,
         plan,
         loss_scale: if needs_loss_scale(program, device) { layout.loss_scale } else { 0 },
@@ -163,6 +165,7 @@ impl Task {
 
 struct Encoder<'a> {
     device: DeviceInfo,
+    cudnn: Option<&'a mut Catalog>,
     layout: &'a Layout,
     plan: &'a Plan,
     /// The address of the f16 loss scale; null if gradients are not scaled.

@@ -6,6 +6,7 @@
 #include "blend.cuh"
 #include "convolution.cuh"
 #include "dropout.cuh"
+#include "engine_check.cuh"
 #include "head.cuh"
 #include "layout.cuh"
 #include "muon.cuh"
