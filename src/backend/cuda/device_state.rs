@@ -9,7 +9,7 @@ use super::layout::Layout;
 use super::schedule;
 use super::streams::StreamId;
 use super::upload::Uploader;
-use crate::backend::{Bucket, Capacity, Plan, ProgramId, Store};
+use crate::backend::{Bucket, Capacity, Plan, ProgramId, StepTimes, Store};
 use crate::error::{Error, Result};
 use crate::ops::{Inputs, Op, Program};
 use std::ops::Range;
@@ -28,9 +28,11 @@ pub struct DeviceState {
     buckets: Vec<Range<usize>>,
     /// For each bucket (a range of the gradients), an event that is recorded once it is final.
     bucket_events: Vec<Event>,
-    /// The stream for all-reduce, of the highest priority. It waits only for the bucket events.
+    /// The stream for all-reduce and for reading an update's outcome, of the highest priority.
     reductions: Stream,
     reduced: Event,
+    /// Recorded after each update.
+    pub updated: Event,
     table_bytes: usize,
     capacity: Capacity,
     pub layout: Layout,
@@ -54,6 +56,7 @@ impl DeviceState {
             buckets,
             reductions: Stream::new(Priority::Highest)?,
             reduced: Event::new()?,
+            updated: Event::new()?,
             table_bytes: 0,
             capacity: *capacity,
             layout,
@@ -97,13 +100,14 @@ impl DeviceState {
         Ok(ProgramId(self.programs.len() - 1))
     }
 
-    /// Queues what a program needs before its graph runs: converted weights, scalars and inputs.
-    pub fn before_launch(
+    /// Queues a program after what it needs: converted weights, scalars and inputs.
+    pub fn execute(
         &mut self,
         id: ProgramId,
         inputs: &Inputs<'_>,
+        times: StepTimes<'_>,
         queue: &Queue,
-    ) -> Result<&mut Executable> {
+    ) -> Result<()> {
         let ((executable, updates), main) = (&mut self.programs[id.0], &queue.streams.main);
         if self.prepared != Some(id) {
             queue.queue(&executable.preparation, StreamId::Main)?;
@@ -113,7 +117,21 @@ impl DeviceState {
         let launch = Launch::new(c"set_scalars", Grid::SINGLE).with(self.layout.scalars);
         self.set_scalars.launch(&launch.with(inputs.scalars), main)?;
         self.uploader.upload(inputs, executable.reads, main)?;
-        Ok(executable)
+        match times {
+            Some(times) => executable.time(queue, times)?,
+            None => main.launch(&executable.graph)?,
+        }
+        if *updates { main.record(&self.updated) } else { Ok(()) }
+    }
+
+    pub fn read(&self, store: Store, offset: usize, to: &mut [f32], main: &Stream) -> Result<()> {
+        let mut stream = main;
+        if store == Store::Outcome {
+            // The main stream may hold the next iteration's first mini-batch already.
+            stream = &self.reductions;
+            stream.wait(&self.updated)?;
+        }
+        stream.download(self.address(store, offset, to.len())?, bytemuck::cast_slice_mut(to))
     }
 
     /// Returns the address of a range of a `Store`'s floats, after checking its bounds.

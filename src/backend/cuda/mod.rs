@@ -210,22 +210,15 @@ impl Backend for Cuda {
     }
 
     fn execute(&mut self, id: ProgramId, inputs: &Inputs<'_>, times: StepTimes<'_>) -> Result<()> {
-        self.with_state(|state, queue| {
-            let executable = state.before_launch(id, inputs, queue)?;
-            match times {
-                Some(times) => executable.time(queue, times),
-                None => queue.streams.main.launch(&executable.graph),
-            }
-        })
+        self.with_state(|state, queue| state.execute(id, inputs, times, queue))
+    }
+
+    fn is_updating(&mut self) -> Result<bool> {
+        self.with_state(|state, _| Ok(!state.updated.is_done()?))
     }
 
     fn read(&mut self, store: Store, offset: usize, floats: &mut [f32]) -> Result<()> {
-        self.with_state(|state, queue| {
-            queue
-                .streams
-                .main
-                .download(state.address(store, offset, floats.len())?, cast_slice_mut(floats))
-        })
+        self.with_state(|state, queue| state.read(store, offset, floats, &queue.streams.main))
     }
 
     fn write(&mut self, store: Store, offset: usize, floats: &[f32]) -> Result<()> {

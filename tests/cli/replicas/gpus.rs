@@ -51,6 +51,18 @@ fn two_gpus_reach_one_gpus_weights_and_allocate_nothing_after_the_start() {
 
 #[test]
 #[ignore = "needs the CUDA double"]
+fn a_busy_gpu_gets_the_next_mini_batch_before_an_iteration_is_reported() {
+    let scene = Scene::new(Span::Whole);
+    let busy = scene.train(on_double(&scene, "-gpus 0").env("CUDA_DOUBLE_SLOW", "1"));
+    busy.assert_matches(&scene.train(&mut scene.command("-nogpu")));
+    let launches =
+        after_start(&busy).split("avg loss").map(|part| part.matches("a graph on").count());
+    // Five mini-batches and an update each.
+    assert_eq!(launches.take(2).collect::<Vec<_>>(), [5 + 1 + 1, 4 + 1 + 1]);
+}
+
+#[test]
+#[ignore = "needs the CUDA double"]
 fn mixed_precision_trains_alike_on_two_gpus() {
     let scene = Scene::new(Span::Whole);
     let exact = scene.train(&mut scene.command("-nogpu"));
