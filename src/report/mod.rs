@@ -11,6 +11,7 @@ pub mod network;
 pub mod page;
 pub mod timing;
 pub mod training;
+pub mod tuning;
 
 use crate::error::Warning;
 use crate::os::{console, errln};

@@ -14,6 +14,8 @@ use crate::session::{Blueprint, Device, Training, Workload};
 use std::sync::Arc;
 
 const MAX_WORKERS_PER_GPU: usize = 32;
+/// The steps by which cuDNN's workspace shrinks when memory is short.
+const GPU_WORKSPACE_LIMITS: [usize; 3] = [usize::MAX, 256 << 20, 32 << 20];
 
 /// The plans of each device's network and of the loader, before their memory is allocated.
 pub struct Layout {
@@ -29,6 +31,7 @@ pub struct MemoryEstimator<'a> {
     report_bytes: usize,
     layout: Layout,
     recompute: bool,
+    workspace_limit: usize,
     /// The process's memory use. It is measured after each replanning, which adds to it.
     baseline: Baseline,
 }
@@ -52,7 +55,17 @@ impl<'a> MemoryEstimator<'a> {
         let layout = Layout { timetable, blueprints, loader };
         Baseline::warm_up_codecs();
         let baseline = Baseline::measure(world.local_ranks());
-        Ok(Self { job, starting_point, world, report_bytes, layout, recompute: false, baseline })
+        let (recompute, workspace_limit) = (false, usize::MAX);
+        Ok(Self {
+            job,
+            starting_point,
+            world,
+            report_bytes,
+            layout,
+            recompute,
+            workspace_limit,
+            baseline,
+        })
     }
 
     pub fn request(&self, subdivisions: Vec<usize>) -> Request {
@@ -72,6 +85,10 @@ impl<'a> MemoryEstimator<'a> {
         Request {
             subdivisions,
             always_recompute,
+            workspace_limits: match self.job.devices[0] {
+                Device::Cpu { .. } => &[usize::MAX],
+                _ => &GPU_WORKSPACE_LIMITS,
+            },
             workers: 1..=workers,
             slots: devices + 1..=2 * devices + batches_in_progress,
             cache: options.cache,
@@ -93,10 +110,12 @@ impl<'a> MemoryEstimator<'a> {
     fn apply_choice(&mut self, size: Size, choice: &MemorySettings) -> Result<()> {
         let (job, layout) = (self.job, &mut self.layout);
         let current = (layout.timetable.size, layout.timetable.subdivisions, self.recompute);
-        if current != (size, choice.subdivisions, choice.recompute) {
+        if current != (size, choice.subdivisions, choice.recompute)
+            || self.workspace_limit != choice.workspace_limit
+        {
             layout.timetable = Timetable::new(job, self.starting_point, size, choice.subdivisions)?;
             layout.loader = loader_plan(job, self.starting_point, &layout.timetable)?;
-            self.recompute = choice.recompute;
+            (self.recompute, self.workspace_limit) = (choice.recompute, choice.workspace_limit);
             let workload = workload(
                 job,
                 self.starting_point,
@@ -104,7 +123,10 @@ impl<'a> MemoryEstimator<'a> {
                 &layout.loader,
                 self.recompute,
             );
-            layout.blueprints.iter_mut().try_for_each(|net| net.replan(workload.clone()))?;
+            for blueprint in &mut layout.blueprints {
+                blueprint.limit_workspace(choice.workspace_limit);
+                blueprint.replan(workload.clone())?;
+            }
             self.baseline = Baseline::measure(self.world.local_ranks());
         }
         let loader = &mut layout.loader;

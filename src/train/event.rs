@@ -30,6 +30,11 @@ pub enum Event<'a> {
     Scanned(&'a Findings),
     /// An image that was readable at the start can no longer be read.
     Unreadable(&'a Path),
+    /// A GPU is choosing the algorithms for the steps of its programs.
+    Tuning {
+        done: usize,
+        total: usize,
+    },
     WeightsLoaded(&'a Path, &'a session::Loaded),
     /// The `_best.weights` of an earlier run was evaluated, by the recipe's `best_metric`.
     EarlierBestEvaluated {

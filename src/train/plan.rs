@@ -134,6 +134,12 @@ fn reduction_warnings(
     if choice.subdivisions != first && job.options.subdivisions != Some(Subdivisions::Auto) {
         notes.push(raised_warning(first, choice.subdivisions, "to fit the memory"));
     }
+    if choice.workspace_limit < usize::MAX {
+        notes.push(Warning::new(format!(
+            "to fit the memory, a convolution gets at most {} of workspace, which takes longer",
+            Bytes(choice.workspace_limit as u64)
+        )));
+    }
     let reduced = |what| Warning::new(format!("to fit the memory, {what}; results do not change"));
     if choice.recompute && !request.always_recompute {
         notes.push(reduced("activations are computed twice, which takes longer"));

@@ -7,6 +7,7 @@ mod metrics;
 mod pictures;
 
 use super::bar::Bar;
+use super::tuning::TuningProgress;
 use super::{budget, figures, network, warn};
 use crate::error::{Result, Warning};
 use crate::format::findings::{BAD_IMAGES, Findings, Problem};
@@ -97,6 +98,7 @@ pub struct Reporter<'a> {
     wants_to_stop: &'a dyn Fn() -> bool,
     timetable: Timetable,
     console: Console,
+    tuning: TuningProgress,
     bar: Option<TrainingBar>,
     charts: Charts,
     /// Whether the chart in the working folder is that of the run being resumed.
@@ -140,6 +142,7 @@ impl<'a> Reporter<'a> {
             wants_to_stop,
             timetable: timetable.clone(),
             console: Console::new(job.model.clone(), options.iou_thresh),
+            tuning: TuningProgress::default(),
             bar: None,
             charts: Charts::open(options, &job.model, timetable.iterations, &names.base)?,
             inherits_chart: starting_point.is_last_checkpoint(names),
@@ -160,6 +163,10 @@ impl<'a> Reporter<'a> {
 
     /// Writes an event to the console. A progress bar replaces the per-iteration lines.
     fn print(&mut self, event: Event<'_>) {
+        match event {
+            Event::Tuning { done, total } => self.tuning.show(done, total),
+            _ => self.tuning.end(),
+        }
         match (event, &mut self.bar) {
             (Event::Started { completed }, _) => {
                 self.console.print_start(&self.timetable);

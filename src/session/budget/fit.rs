@@ -6,11 +6,13 @@ use crate::loader::{Cache, CacheMode};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-/// The settings that trade memory for time. Only `subdivisions` changes results.
+/// The settings that trade memory for time. Only `subdivisions` changes more than rounding.
 #[derive(Clone, Debug, PartialEq)]
 pub struct MemorySettings {
     pub subdivisions: usize,
     pub recompute: bool,
+    /// The most bytes of scratch that one op may take for a faster algorithm.
+    pub workspace_limit: usize,
     pub workers: usize,
     /// The number of mini-batch buffers that the loader can fill ahead of training.
     pub slots: usize,
@@ -24,6 +26,8 @@ pub struct Request {
     pub subdivisions: Vec<usize>,
     /// Whether to recompute activations even where they would fit.
     pub always_recompute: bool,
+    /// The values of `MemorySettings::workspace_limit` that may be used, the largest first.
+    pub workspace_limits: &'static [usize],
     /// The ranges of `MemorySettings::workers` and `MemorySettings::slots`, from needed to useful.
     pub workers: RangeInclusive<usize>,
     pub slots: RangeInclusive<usize>,
@@ -40,15 +44,18 @@ pub fn fit(
     let mut choice = MemorySettings {
         subdivisions: 0,
         recompute: false,
+        workspace_limit: usize::MAX,
         workers: *request.workers.start(),
         slots: *request.slots.start(),
         cache: Cache::Off,
     };
     for &subdivisions in &request.subdivisions {
         for recompute in [request.always_recompute, true] {
-            choice = MemorySettings { subdivisions, recompute, ..choice };
-            if cost(&choice)?.fits() {
-                return enlarge_loader(choice, request, cost);
+            for &workspace_limit in request.workspace_limits {
+                choice = MemorySettings { subdivisions, recompute, workspace_limit, ..choice };
+                if cost(&choice)?.fits() {
+                    return enlarge_loader(choice, request, cost);
+                }
             }
         }
     }
@@ -102,6 +109,7 @@ mod tests {
         let mut host = Account::new(None, Available { bytes: free, bound: String::new() });
         let activations = if choice.recompute { 600 } else { 1000 };
         host.add(Item::Activations, activations / choice.subdivisions);
+        host.add(Item::Workspace, choice.workspace_limit.min(500));
         host.add(Item::Loader, 10 * choice.workers + 20 * choice.slots);
         if let Cache::Ram { bytes } = choice.cache {
             host.add(Item::Cache, bytes);
@@ -113,6 +121,7 @@ mod tests {
         Request {
             subdivisions: vec![1, 2, 4],
             always_recompute: false,
+            workspace_limits: &[0],
             workers: 1..=2,
             slots: 2..=4,
             cache,
@@ -143,6 +152,21 @@ mod tests {
         assert_eq!(at(700), (1, true, 4, 0));
         assert_eq!(at(600), (2, false, 4, 0));
         assert_eq!(at(200), (4, true, 2, 0));
+    }
+
+    #[test]
+    fn gives_up_workspace_before_stored_activations_and_takes_it_back_if_it_can() {
+        let request =
+            Request { workspace_limits: &[usize::MAX, 100, 0], ..request(CacheMode::Off) };
+        let at = |free| {
+            let choice = fit(&request, |choice| Ok(cost(choice, free))).unwrap();
+            (choice.subdivisions, choice.recompute, choice.workspace_limit)
+        };
+        assert_eq!(at(1550), (1, false, usize::MAX));
+        assert_eq!(at(1549), (1, false, 100));
+        assert_eq!(at(1050), (1, false, 0));
+        assert_eq!(at(1049), (1, true, 100));
+        assert_eq!(at(0), (4, true, 0));
     }
 
     #[test]
