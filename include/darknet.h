@@ -628,9 +628,23 @@ LIB_API metadata darknet_class_names(const char *data, int classes);
  * locked for the whole call. NMS is of the cfg's kind, and off if nms_thresh is 0. Where
  * nms_thresh or `letter_box` is -1, the cfg decides. Boxes are in pixels. Only boxes that NMS kept
  * are returned, with their score in prob[best_class_idx]. Release the result with
- * free_batch_detections. */
+ * free_batch_detections. Only the boxes leave a GPU, so the layers' `output` is left as it is. */
 LIB_API det_num_pair *darknet_detect(network *net, const image *images, int count, float thresh,
                                      float nms_thresh, int letter_box);
+
+/* An image of 8-bit pixels, row after row with no gaps, and its channels interleaved. */
+typedef struct darknet_byte_image {
+    int w, h;
+    int c;   /* The network's number of channels. */
+    int bgr; /* Not 0 if the three channels are in OpenCV's order. */
+    const unsigned char *data;
+} darknet_byte_image;
+
+/* Gives what darknet_detect does for the same values over 255. It is faster on a GPU, which gets a
+ * quarter of the bytes. */
+LIB_API det_num_pair *darknet_detect_bytes(network *net, const darknet_byte_image *images,
+                                           int count, float thresh, float nms_thresh,
+                                           int letter_box);
 
 /* The arguments of the four functions that follow it. Zero the struct, set `size`, then set what
  * you need: zero is the default of every field, and later versions add fields only at the end. */

@@ -179,6 +179,13 @@ c_structs! {
         r#type: c_int,
         _gap10: [u8; 12],
     }
+    ByteImage = "darknet_byte_image" {
+        w: c_int,
+        h: c_int,
+        c: c_int,
+        bgr: c_int,
+        data: *const u8,
+    }
     Image = "image" {
         w: c_int,
         h: c_int,

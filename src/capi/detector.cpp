@@ -10,6 +10,10 @@
 #include <limits>
 #include <mutex>
 
+// Prediction, boxes and NMS in one call, which lets a GPU do all three. The library hides it.
+extern "C" detection *darknet_classic_boxes(network *net, image im, float thresh, float nms,
+                                            int *num);
+
 namespace {
 
 using Boxes = std::vector<bbox_t>;
@@ -157,14 +161,11 @@ Boxes Detector::detect(std::string image_filename, float thresh, bool use_mean) 
 Boxes Detector::detect(image_t img, float thresh, bool) {
     DetectorState &state = state_of(detector_gpu_ptr);
     const Lock lock(state.mutex);
-    const int letterbox = state.net->letter_box;
-    const auto predict = letterbox ? network_predict_image_letterbox : network_predict_image;
-    throw_if_null(predict(state.net, to_c(img)));
     det_num_pair found{};
-    found.dets = throw_if_null(
-        get_network_boxes(state.net, img.w, img.h, thresh, 0, nullptr, 1, &found.num, letterbox));
+    found.dets =
+        throw_if_null(darknet_classic_boxes(state.net, to_c(img), thresh, nms, &found.num));
     const ScopeExit release{[&] { free_detections(found.dets, found.num); }};
-    return boxes_after_nms(found, nms, thresh, img.w, img.h);
+    return boxes_after_nms(found, 0, thresh, img.w, img.h);
 }
 
 std::vector<Boxes> Detector::detectBatch(image_t img, int batch_size, int width, int height,

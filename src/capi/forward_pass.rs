@@ -5,11 +5,10 @@ use super::c_types::Layer;
 use super::describe;
 use super::heap::CArray;
 use super::inference_session::InferenceSession;
-use crate::detect::Network;
 use crate::error::Result;
-use crate::geometry::Size;
 use crate::model::LayerKind;
 use crate::objective::Head;
+use crate::session::Session;
 use std::sync::Arc;
 
 /// A logit whose probability is 0. It is finite, since some callers average outputs.
@@ -90,19 +89,22 @@ impl ForwardPass {
         }
         Ok(())
     }
-}
 
-impl Network for ForwardPass {
-    /// The size is always the cfg's, as C's `layer` describes it.
-    fn prepare(&mut self, _: Size, images: usize) -> Result<usize> {
-        self.session.for_batch(images).map(|_| images)
+    pub fn forward(&mut self, planes: &[f32]) -> Result<()> {
+        self.run(planes.len() / self.input_len, |session| {
+            session.predict(bytemuck::cast_slice(planes))
+        })
     }
 
-    fn forward(&mut self, planes: &[f32]) -> Result<()> {
-        let images = planes.len() / self.input_len;
+    /// Lets `predict` run a batch of `images`, at the cfg's size, which C's `layer` describes.
+    pub fn run(
+        &mut self,
+        images: usize,
+        predict: impl FnOnce(&mut Session) -> Result<()>,
+    ) -> Result<()> {
         let session = self.session.for_batch(images)?;
         session.set_input_size(session.model().net.input.size())?;
-        session.forward(planes)?;
+        predict(session)?;
         self.grow_outputs(images)?;
         let session = self.session.current()?;
         for output in &mut self.outputs {
@@ -114,7 +116,7 @@ impl Network for ForwardPass {
 
     /// Reads the `layer.output` buffers, not the session: some callers overwrite them with an
     /// average over frames before they ask for boxes.
-    fn outputs(&self, image: usize) -> impl Iterator<Item = (&Head, &[f32])> {
+    pub fn outputs(&self, image: usize) -> impl Iterator<Item = (&Head, &[f32])> {
         self.outputs.iter().filter_map(move |output| {
             let floats = output.floats.chunks_exact(output.floats_per_image).nth(image)?;
             Some((output.head.as_ref()?, floats))

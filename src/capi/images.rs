@@ -2,8 +2,9 @@
 
 use super::arguments::{self, CStrPtr, if_positive, int, null_arg, positive};
 use super::boundary::{ffi_guard, lock};
-use super::c_types::Image;
+use super::c_types::{ByteImage, Image};
 use super::heap::{CArray, Element};
+use crate::detect::Input;
 use crate::error::{Error, Result, Warning};
 use crate::format::limits;
 use crate::geometry::Size;
@@ -113,6 +114,25 @@ impl Image {
         let data =
             unsafe { arguments::slice_mut(self.data, float_count(size, channels)?, "the image") }?;
         Ok((data, size.area()))
+    }
+}
+
+impl ByteImage {
+    /// `channels` are the network's.
+    pub fn input(&self, channels: usize) -> Result<Input<'_>> {
+        let size = size(self.w, self.h)?;
+        if self.c != int(channels) || channels > 4 {
+            let cause =
+                format!("the network takes {channels} channels, and the image has {}", self.c);
+            return Err(Error::new(cause).remedy("bytes need the network's channels, at most 4"));
+        }
+        if self.bgr != 0 && channels != 3 {
+            return Err(Error::new(format!("an image of {channels} channels cannot be BGR")));
+        }
+        // SAFETY: the header requires the caller to pass valid pointers.
+        let data =
+            unsafe { arguments::slice(self.data, float_count(size, channels)?, "the image") }?;
+        Ok(Input::Bytes { pixels: Pixels::new(data, size, channels), is_reversed: self.bgr != 0 })
     }
 }
 

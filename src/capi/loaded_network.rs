@@ -7,7 +7,7 @@ use super::describe;
 use super::forward_pass::ForwardPass;
 use super::heap::CArray;
 use super::inference_session::InferenceSession;
-use crate::detect::{DetectionSettings, Detections, Detector, Input, Nms, letterbox};
+use crate::detect::{DetectionSettings, Detections, Detector, Input, Nms, Suppression, letterbox};
 use crate::error::{Error, Result};
 use crate::geometry::Size;
 use crate::image::{Fit, Planes};
@@ -132,27 +132,40 @@ impl LoadedNetwork {
         DetectionSettings { fit, nms: Nms::Off, selection: None, ..of_cfg }
     }
 
-    /// Resizes images to the cfg's size, and runs the network on them.
-    pub fn resize_and_predict(&mut self, images: &[Planes<'_>], fit: Fit) -> Result<()> {
+    /// Resizes an image to the cfg's size, and runs the network on it.
+    pub fn resize_and_predict(&mut self, image: Planes<'_>, fit: Fit) -> Result<()> {
         self.detector.settings.fit = fit;
-        self.detector.predict(&mut self.pass, images.iter().copied().map(Input::Planes)).map(drop)
+        self.pass.run(1, |session| self.detector.predict_outputs(session, Input::Planes(image)))
+    }
+
+    /// Gives what `network_predict_image`, `get_network_boxes` and `do_nms_sort` would, the last
+    /// unless `overlap` is 0. But only the boxes leave a GPU, so `layer.output` stays as it is.
+    pub fn classic_boxes(
+        &mut self,
+        image: Planes<'_>,
+        threshold: f32,
+        overlap: f32,
+    ) -> Result<&mut Detections> {
+        let nms = if overlap == 0.0 { Nms::Off } else { Nms::ByClass(Suppression::plain(overlap)) };
+        let settings = self.classic_settings(threshold, self.model.net.letter_box);
+        self.detector.settings = DetectionSettings { nms, ..settings };
+        self.detector.detect(self.pass.session.for_batch(1)?, Input::Planes(image))
     }
 
     /// Calls `visit` with each image's index and its boxes, in no particular order.
+    /// `layer.output` stays as it is.
     pub fn detect(
         &mut self,
-        images: &[Planes<'_>],
+        images: &[Input<'_>],
         settings: &DetectionSettings,
         visit: &mut dyn FnMut(usize, &mut Detections) -> Result<()>,
     ) -> Result<()> {
         self.detector.settings.clone_from(settings);
-        if settings.fit.varies() {
-            // Outputs of another size than the cfg's cannot be shown in `layer.output`.
-            let session = self.pass.session.for_batch(self.batch)?;
-            self.detector.detect_each(session, images, self.batch, visit)
-        } else {
-            self.detector.detect_each(&mut self.pass, images, self.batch, visit)
+        let batch = if settings.fit.varies() { self.batch } else { self.batch.min(images.len()) };
+        if images.is_empty() {
+            return Ok(());
         }
+        self.detector.detect_each(self.pass.session.for_batch(batch)?, images, visit)
     }
 
     /// Decodes the boxes of image number `image` of the last batch. `size` is its original size.
@@ -163,6 +176,6 @@ impl LoadedNetwork {
         settings: &DetectionSettings,
     ) -> &mut Detections {
         self.detector.settings.clone_from(settings);
-        self.detector.boxes(&self.pass, image, size)
+        self.detector.decode(self.pass.outputs(image), size)
     }
 }

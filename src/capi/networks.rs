@@ -2,16 +2,17 @@
 
 use super::arguments::{self, CStrPtr, count, if_positive, int, positive, require_fraction};
 use super::boundary::{ffi_guard, ffi_guard_free, unsupported};
-use super::c_types::{DetNumPair, Detection, Image, Layer, Network};
+use super::c_types::{ByteImage, DetNumPair, Detection, Image, Layer, Network};
 use super::detections;
 use super::devices::{device, selected_device};
 use super::heap::CArray;
 use super::loaded_network::LoadedNetwork;
 use super::registry::{NetworkPointer, register, unregister, with_network};
-use crate::detect::{self, DetectionSettings, Network as _, Nms, Uncertainty};
+use crate::detect::{self, DetectionSettings, Input, Nms, Uncertainty};
 use crate::error::Result;
 use crate::geometry::{Rect, Size};
 use crate::image::Fit;
+use crate::model::Model;
 use crate::objective::region::Region;
 use std::ffi::c_int;
 
@@ -139,7 +140,7 @@ fn predict_image(loaded: &mut LoadedNetwork, image: Image, letter_box: bool) -> 
     let fit = loaded.classic_settings(0.0, letter_box).fit;
     loaded.try_predict(|loaded| {
         loaded.set_batch(1)?;
-        loaded.resize_and_predict(&[image.planes()?], fit)
+        loaded.resize_and_predict(image.planes()?, fit)
     })
 }
 
@@ -265,39 +266,87 @@ unsafe extern "C" fn darknet_detect(
         // SAFETY: the header requires the caller to pass valid pointers.
         let images =
             unsafe { arguments::slice(images, count(len, "the count")?, "the array of images") }?;
-        require_fraction(threshold, "the threshold")?;
-        let nms = (nms_threshold != CFG_DEFAULT).then_some(nms_threshold);
-        require_fraction(nms.unwrap_or(0.0), "the threshold of NMS")?;
-        loaded.model.detector()?;
-        let mut settings = DetectionSettings::new(&loaded.model, threshold, nms);
-        if letterbox >= 0 {
-            settings.fit =
-                if letterbox > 0 { detect::letterbox(&loaded.model.net) } else { Fit::Stretch };
-        }
-        if nms_threshold == 0.0 {
-            settings.nms = Nms::Off;
-        }
-        detect_in_batches(loaded, images, &settings)
+        let images = images.iter().map(|image| image.planes().map(Input::Planes));
+        let settings = detection_settings(&loaded.model, threshold, nms_threshold, letterbox)?;
+        detect_in_batches(loaded, &images.collect::<Result<Vec<_>>>()?, &settings)
     };
     ffi_guard(|| network.with(boxes).map(CArray::into_raw))
 }
 
+#[unsafe(no_mangle)]
+unsafe extern "C" fn darknet_detect_bytes(
+    network: NetworkPointer,
+    images: *const ByteImage,
+    len: c_int,
+    threshold: f32,
+    nms_threshold: f32,
+    letterbox: c_int,
+) -> *mut DetNumPair {
+    let boxes = |loaded: &mut LoadedNetwork| {
+        // SAFETY: the header requires the caller to pass valid pointers.
+        let images =
+            unsafe { arguments::slice(images, count(len, "the count")?, "the array of images") }?;
+        let channels = loaded.model.net.input.channels;
+        let images = images.iter().map(|image| image.input(channels));
+        let settings = detection_settings(&loaded.model, threshold, nms_threshold, letterbox)?;
+        detect_in_batches(loaded, &images.collect::<Result<Vec<_>>>()?, &settings)
+    };
+    ffi_guard(|| network.with(boxes).map(CArray::into_raw))
+}
+
+fn detection_settings(
+    model: &Model,
+    threshold: f32,
+    nms_threshold: f32,
+    letterbox: c_int,
+) -> Result<DetectionSettings> {
+    require_fraction(threshold, "the threshold")?;
+    let nms = (nms_threshold != CFG_DEFAULT).then_some(nms_threshold);
+    require_fraction(nms.unwrap_or(0.0), "the threshold of NMS")?;
+    model.detector()?;
+    let mut settings = DetectionSettings::new(model, threshold, nms);
+    if letterbox >= 0 {
+        settings.fit = if letterbox > 0 { detect::letterbox(&model.net) } else { Fit::Stretch };
+    }
+    if nms_threshold == 0.0 {
+        settings.nms = Nms::Off;
+    }
+    Ok(settings)
+}
+
 fn detect_in_batches(
     loaded: &mut LoadedNetwork,
-    images: &[Image],
+    images: &[Input<'_>],
     settings: &DetectionSettings,
 ) -> Result<CArray<DetNumPair>> {
-    let images = images.iter().map(Image::planes).collect::<Result<Vec<_>>>()?;
     let mut results = CArray::zeroed(images.len())?;
-    loaded.detect(&images, settings, &mut |index, found| {
+    loaded.detect(images, settings, &mut |index, found| {
         // Scale to pixels after NMS, since scaling changes the distances that DIoU measures.
-        found.scale(images[index].size);
+        found.scale(images[index].size());
         let kept: Vec<_> = found.iter().filter(|found| found.best().is_some()).collect();
         results[index] = detections::to_c(kept.into_iter())?;
         Ok(())
     })?;
     Ok(results)
 }
+
+/// For `detector.cpp` alone: `LoadedNetwork::classic_boxes`. Release it with `free_detections`.
+#[unsafe(no_mangle)]
+extern "C" fn darknet_classic_boxes(
+    network: NetworkPointer,
+    image: Image,
+    threshold: f32,
+    overlap: f32,
+    len: Option<&mut c_int>,
+) -> *mut Detection {
+    let boxes = |loaded: &mut LoadedNetwork| {
+        detections::to_c(loaded.classic_boxes(image.planes()?, threshold, overlap)?.iter())
+    };
+    array_and_length(ffi_guard(|| network.with(boxes)), len)
+}
+
+#[cfg(target_os = "linux")]
+std::arch::global_asm!(".hidden darknet_classic_boxes");
 
 // The next five functions do nothing: inference already folds batch norm and binarises weights, no
 // layer is recurrent, and a `layer` owns no memory.

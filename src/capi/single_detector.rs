@@ -6,7 +6,7 @@ use super::c_types::{BoxContainer, PixelBox};
 use super::devices::device;
 use super::images::{OwnedImage, print_decode_warning};
 use super::loaded_network::LoadedNetwork;
-use crate::detect::{Detection, DetectionSettings, Nms, Suppression, in_pixels};
+use crate::detect::{Detection, in_pixels};
 use crate::error::{Error, Result};
 use crate::geometry::{Rect, Size};
 use crate::image::{Picture, resize_pixels};
@@ -80,14 +80,8 @@ fn detect(
             .as_mut()
             .ok_or_else(|| Error::new("there is no detector").remedy("call init first"))?;
         let (original, image) = load(&loaded.model)?;
-        let nms = Nms::ByClass(Suppression::plain(NMS_THRESHOLD));
-        let settings = DetectionSettings {
-            nms,
-            ..loaded.classic_settings(MIN_SCORE, loaded.model.net.letter_box)
-        };
-        loaded.resize_and_predict(&[image.planes()], settings.fit)?;
         let size = image.planes().size;
-        let found = loaded.boxes(0, size, &settings).iter();
+        let found = loaded.classic_boxes(image.planes(), MIN_SCORE, NMS_THRESHOLD)?.iter();
         let boxes: Vec<_> = found.filter_map(|found| pixel_box(found, size, original)).collect();
         container.candidates.iter_mut().zip(&boxes).for_each(|(entry, found)| *entry = *found);
         Ok(int(boxes.len()))

@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 const MAX_BATCH: usize = 1024;
+pub const DEFAULT_THRESHOLD: f32 = 0.25;
 
 #[rustfmt::skip]
 const TEST_FLAGS: &[Flag] = &[
@@ -30,7 +31,7 @@ pub const TEST: Command = Command {
         Without IMAGE, paths are read from standard input. DATA may be a .names file.",
     flags: TEST_FLAGS,
     prints_banner: true,
-    run: |arguments| run_test(arguments, Some(arguments.required("DATA")), 0.25),
+    run: |arguments| run_test(arguments, Some(arguments.required("DATA")), DEFAULT_THRESHOLD),
 };
 
 pub const DETECT: Command = Command {
@@ -220,7 +221,7 @@ fn run_demo(arguments: &Arguments) -> Result<()> {
         data: arguments.required("DATA").to_owned(),
         inference: inference_options(arguments)?,
         source,
-        threshold: threshold(arguments, 0.25)?,
+        threshold: threshold(arguments, DEFAULT_THRESHOLD)?,
         ext_output: arguments.has(Flag::ExtOutput),
         draw_boxes: !arguments.has(Flag::DontDrawBoxes),
         dont_show: arguments.has(Flag::DontShow),

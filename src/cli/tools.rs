@@ -1,6 +1,6 @@
 //! The commands that work on labels, weights and cfgs.
 
-use super::detector::inference_options;
+use super::detector::{DEFAULT_THRESHOLD, inference_options};
 use super::{Arguments, Command, Flag};
 use crate::commands::calc_anchors::AnchorOptions;
 use crate::commands::inference::InferenceOptions;
@@ -101,12 +101,14 @@ pub const OPS: Command = Command {
 
 pub const SPEED: Command = Command {
     name: "speed",
-    operands: "CFG [N]",
-    summary: "Time N predictions (1000)",
+    operands: "CFG [N] [IMAGE]",
+    summary: "Time N predictions (1000)\n\
+        With IMAGE, each is a whole frame: from its pixels to its boxes.",
     flags: &[
         Flag::BenchmarkLayers,
         Flag::Batch,
         Flag::Weights,
+        Flag::Thresh,
         Flag::Gpu,
         Flag::NoGpu,
         Flag::Threads,
@@ -114,7 +116,17 @@ pub const SPEED: Command = Command {
     prints_banner: true,
     run: |arguments| {
         let passes = arguments.count("N")?.filter(|&passes| passes > 0).unwrap_or(1000);
-        speed::run(&inference_options(arguments)?, passes)
+        let (inference, threshold) =
+            (inference_options(arguments)?, arguments.value(Flag::Thresh)?);
+        match arguments.optional("IMAGE") {
+            Some(image) => speed::run_on_frames(
+                &inference,
+                passes,
+                image,
+                threshold.unwrap_or(DEFAULT_THRESHOLD),
+            ),
+            None => speed::run(&inference, passes),
+        }
     },
 };
 

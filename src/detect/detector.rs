@@ -1,45 +1,27 @@
 //! Pixels in, boxes out: resize or letterbox, forward, decode, map back, suppress.
 
 use super::select::Selector;
-use super::{DetectionSettings, Detections, Nms};
-use crate::error::{Error, Result};
+use super::suppress::Judge;
+use super::{DetectionSettings, Detections, Input, Nms, Query};
+use crate::error::Result;
 use crate::geometry::Size;
-use crate::image::{Fit, Picture, Planes, resize_pixels, resize_planes, resize_to_planes};
+use crate::image::Fit;
 use crate::model::Model;
 use crate::objective::{Decoding, Head};
-use crate::ops::Shape;
-use crate::session::Session;
+use crate::ops::{Request, Shape, Source};
+use crate::session::{Found, Images, Session};
+use bytemuck::cast_slice_mut;
 use std::time::{Duration, Instant};
 
-/// A network that can run forward. A [`Detector`] only borrows one, so training can lend its own.
-pub trait Network {
-    /// Prepares for `images` inputs of `size`. Returns the batch size that `forward` must be given.
-    fn prepare(&mut self, size: Size, images: usize) -> Result<usize>;
-
-    fn forward(&mut self, planes: &[f32]) -> Result<()>;
-
-    /// Returns each detection head with its outputs for one image of the last batch.
-    fn outputs(&self, image: usize) -> impl Iterator<Item = (&Head, &[f32])>;
-}
-
-/// An input image of any size.
-#[derive(Clone, Copy)]
-pub enum Input<'a> {
-    /// A picture with as many channels as the network's input.
-    Picture(&'a Picture),
-    /// A video frame. Like Darknet, we stretch frames with OpenCV's interpolation, unlike pictures.
-    Frame(&'a Picture),
-    /// Planar float channels. Those beyond the network's channel count are ignored, as in Darknet.
-    Planes(Planes<'a>),
-}
-
+/// It only borrows a session, so training can lend its own.
 #[derive(Debug)]
 pub struct Detector {
+    /// They must not change between `predict` and `boxes`.
     pub settings: DetectionSettings,
     /// The cfg's input. [`Fit::input_size`] gives that of each image.
     input: Shape,
-    /// The network's input. It stays empty if the loader resizes the images.
-    planes: Vec<f32>,
+    /// Those of the last batch. It stays empty if the loader resizes the images.
+    requests: Vec<Request>,
     detections: Detections,
     selector: Option<Selector>,
 }
@@ -48,7 +30,7 @@ impl Detector {
     pub fn new(model: &Model, settings: DetectionSettings) -> Self {
         Self {
             input: model.net.input,
-            planes: Vec::new(),
+            requests: Vec::new(),
             detections: Detections::new(classes(model), settings.most_boxes(model)),
             selector: settings.selection.map(|_| Selector::new()),
             settings,
@@ -66,71 +48,134 @@ impl Detector {
         self.settings.fit.input_size(image, self.input.size())
     }
 
-    pub fn detect(
-        &mut self,
-        network: &mut impl Network,
-        image: Input<'_>,
-    ) -> Result<&mut Detections> {
-        self.predict(network, [image].into_iter())?;
-        Ok(self.boxes(network, 0, image.size()))
+    /// What stands for `predict` where the images are resized already.
+    pub fn query(&self) -> Query {
+        Query::new(&self.settings, self.input.size())
     }
 
-    /// Calls `visit` with each image's index and boxes. Images with one size of input run together,
-    /// `batch` at a time.
+    pub fn detect(&mut self, session: &mut Session, image: Input<'_>) -> Result<&mut Detections> {
+        self.predict(session, [image].into_iter())?;
+        Ok(self.boxes(session, 0, image.size()))
+    }
+
+    /// Calls `visit` with each image's index and boxes. Images with one size of input run together.
     pub fn detect_each(
         &mut self,
-        network: &mut impl Network,
-        images: &[Planes<'_>],
-        batch: usize,
+        session: &mut Session,
+        images: &[Input<'_>],
         visit: &mut dyn FnMut(usize, &mut Detections) -> Result<()>,
     ) -> Result<()> {
-        let sizes = images.iter().map(|image| self.input_size(image.size));
-        let mut order: Vec<(Size, usize)> = sizes.zip(0..).collect();
+        let sizes = images.iter().map(|image| self.input_size(image.size()));
+        let (mut order, batch): (Vec<(Size, usize)>, _) =
+            (sizes.zip(0..).collect(), session.inference_batch());
         order.sort_unstable();
         for alike in order.chunk_by(|a, b| a.0 == b.0).flat_map(|alike| alike.chunks(batch)) {
-            self.predict(network, alike.iter().map(|&(_, index)| Input::Planes(images[index])))?;
+            self.predict(session, alike.iter().map(|&(_, index)| images[index]))?;
             for (place, &(_, index)) in alike.iter().enumerate() {
-                visit(index, self.boxes(network, place, images[index].size))?;
+                visit(index, self.boxes(session, place, images[index].size()))?;
             }
         }
         Ok(())
     }
 
-    /// Resizes a batch of images and runs the network on it. Returns the time of the forward pass.
+    /// Resizes up to a batch of images and runs the network on them, for `boxes`. Returns the time
+    /// from when the images are handed to the device.
     pub fn predict<'a>(
         &mut self,
-        network: &mut impl Network,
+        session: &mut Session,
         images: impl ExactSizeIterator<Item = Input<'a>>,
     ) -> Result<Duration> {
-        let mut images = images.peekable();
-        let size = self.input_size(images.peek().map_or(self.input.size(), |image| image.size()));
-        let (batch, channels) = (network.prepare(size, images.len())?, self.input.channels);
-        // The buffer is taken once, for the largest input.
-        let floats = batch * self.input_size(self.input.size()).area() * channels;
-        self.planes.try_reserve_exact(floats.saturating_sub(self.planes.len())).map_err(|_| {
-            Error::new(format!("cannot take {} MiB for the input", (floats * 4) >> 20))
-        })?;
-        self.planes.resize(floats, 0.0);
-        let planes = &mut self.planes[..batch * size.area() * channels];
-        for (image, planes) in images.zip(planes.chunks_exact_mut(size.area() * channels)) {
-            image.resize(self.input, self.settings.fit, planes)?;
-        }
-        let start = Instant::now();
-        network.forward(planes).map(|()| start.elapsed())
+        self.run(session, images, self.query())
     }
 
-    /// Decodes and suppresses the boxes of one `image` of the last batch, originally of `size`.
-    pub fn boxes(&mut self, network: &impl Network, image: usize, size: Size) -> &mut Detections {
-        let mut input = self.input.size();
-        let (settings, detections) = (&self.settings, &mut self.detections);
+    /// Like `predict`, but the heads' outputs come back whatever the device, for `decode`.
+    pub fn predict_outputs(&mut self, session: &mut Session, image: Input<'_>) -> Result<()> {
+        self.run(session, [image].into_iter(), self.query().for_outputs()).map(drop)
+    }
+
+    fn run<'a>(
+        &mut self,
+        session: &mut Session,
+        images: impl ExactSizeIterator<Item = Input<'a>>,
+        query: Query,
+    ) -> Result<Duration> {
+        let (mut images, shape, fit) = (images.peekable(), self.input, self.settings.fit);
+        let input = self.input_size(images.peek().map_or(shape.size(), |image| image.size()));
+        session.set_input_size(input)?;
+        let (count, resizes) = (images.len(), session.resizes());
+        let (batch, room) = (session.inference_batch(), session.capacity().image_bytes);
+        assert!(count <= batch, "{count} images are more than the batch of {batch}");
+        let resized_bytes = input.area() * shape.channels * size_of::<f32>();
+        let (mut own_bytes, mut used) = (None, 0);
+        self.requests.clear();
+        for (index, image) in images.enumerate() {
+            let own = image.as_source(shape, fit).filter(|(bytes, _)| bytes.len() <= room);
+            let source = match own {
+                _ if !resizes => {
+                    let planes = &mut session.input_buffer()?[index * resized_bytes..];
+                    image.resize(shape, fit, cast_slice_mut(&mut planes[..resized_bytes]))?;
+                    Source::default()
+                }
+                // The driver's own staging overlaps the transfer, which a copy of ours would not.
+                Some((bytes, source)) if count == 1 => {
+                    own_bytes = Some(bytes);
+                    source
+                }
+                _ => {
+                    let end = room - (count - 1 - index) * resized_bytes;
+                    let (bytes, source) =
+                        image.put(shape, fit, &mut session.input_buffer()?[used..end])?;
+                    let offset = used as u64;
+                    used += bytes.next_multiple_of(size_of::<f32>());
+                    Source { offset, ..source }
+                }
+            };
+            self.requests.push(Request { source, query: query.of(image.size(), input) });
+        }
+
+        let (start, requests) = (Instant::now(), self.requests.iter().copied());
+        match own_bytes {
+            _ if count == 0 => {}
+            Some(bytes) => session.predict_requests(Images::Borrowed(bytes), requests)?,
+            None if resizes => session.predict_requests(Images::Buffered(used), requests)?,
+            None => {
+                let queries = requests.map(|request| request.query);
+                session.predict_boxes(Images::Buffered(batch * resized_bytes), queries)?;
+            }
+        }
+        Ok(start.elapsed())
+    }
+
+    /// The boxes of one `image` of the last batch, originally of `size`.
+    pub fn boxes(&mut self, session: &Session, image: usize, size: Size) -> &mut Detections {
+        let (Some(found), Ok(input)) = (session.found(image), session.input_size()) else {
+            return self.decode(session.heads_of(image), size);
+        };
+        self.detections.copy_from(found);
+        self.choose(input, size, found.is_judged.then_some(found))
+    }
+
+    /// Decodes and suppresses the boxes in the heads' outputs for one image, originally of `size`.
+    pub fn decode<'a>(
+        &mut self,
+        heads: impl Iterator<Item = (&'a Head, &'a [f32])>,
+        size: Size,
+    ) -> &mut Detections {
+        let (mut input, settings) = (self.input.size(), &self.settings);
         let decoding =
             Decoding { threshold: settings.threshold, class_map: settings.class_map.as_deref() };
-        detections.clear();
-        for (head, outputs) in network.outputs(image) {
-            head.objective.decode(&head.grids, outputs, decoding, detections);
+        self.detections.clear();
+        for (head, outputs) in heads {
+            head.objective.decode(&head.grids, outputs, decoding, &mut self.detections);
             input = head.grids.input;
         }
-        if settings.selection.is_some_and(|selection| !selection.every_class) {
+        self.choose(input, size, None)
+    }
+
+    /// Maps the candidates back to the image, and suppresses: as the device `judged`, if it did.
+    fn choose(&mut self, input: Size, size: Size, judged: Option<Found<'_>>) -> &mut Detections {
+        let (settings, detections) = (&self.settings, &mut self.detections);
+        if settings.keeps_best_class() {
             detections.keep_best_classes();
         }
         settings.skipped_classes.iter().for_each(|&class| detections.drop_class(class));
@@ -138,10 +183,11 @@ impl Detector {
             let spans = settings.fit.padded_to(input).spans(size, self.input.size());
             detections.undo_letterbox(input, spans);
         }
+        let judge = |rule| judged.map_or(Judge::Rule(rule), Judge::Device);
         let mut nms = settings.nms;
         if let Some((selection, selector)) = settings.selection.zip(self.selector.as_mut()) {
-            let rule = if let Nms::ByClass(rule) = nms { Some(rule) } else { None };
-            selector.select(detections, selection.max_detections, rule);
+            let judge = if let Nms::ByClass(rule) = nms { Some(judge(rule)) } else { None };
+            selector.select(detections, selection.max_detections, judge);
             detections.clip();
             nms = Nms::Off;
         }
@@ -150,59 +196,10 @@ impl Detector {
         }
         match nms {
             Nms::Off => {}
-            Nms::ByClass(rule) => detections.suppress(rule),
+            Nms::ByClass(rule) => detections.suppress_by(judge(rule)),
             Nms::ByObjectness(overlap) => detections.suppress_by_objectness(overlap),
         }
         detections
-    }
-}
-
-impl Input<'_> {
-    fn size(self) -> Size {
-        match self {
-            Self::Picture(picture) | Self::Frame(picture) => picture.size(),
-            Self::Planes(planes) => planes.size,
-        }
-    }
-
-    fn resize(self, shape: Shape, fit: Fit, target: &mut [f32]) -> Result<()> {
-        let (size, channels) = (shape.size(), shape.channels);
-        match self {
-            Self::Frame(frame) if frame.channels() != channels => {
-                Input::Frame(&frame.clone().into_channels(channels)).resize(shape, fit, target)?;
-            }
-            Self::Frame(frame) if fit == Fit::Stretch => {
-                let mut resized = Picture::new(size, channels, 0);
-                resize_pixels(frame.pixels(), size, resized.data_mut());
-                resize_to_planes(resized.pixels(), size, fit, target);
-            }
-            Self::Picture(picture) | Self::Frame(picture) => {
-                resize_to_planes(picture.pixels(), size, fit, target);
-            }
-            Self::Planes(Planes { channels: given, .. }) if given < channels => {
-                return Err(Error::new(format!(
-                    "the network takes {channels} channels, but the image has {given}"
-                )));
-            }
-            Self::Planes(planes) => resize_planes(Planes { channels, ..planes }, size, fit, target),
-        }
-        Ok(())
-    }
-}
-
-impl Network for Session {
-    /// A session's batch size is fixed when it is built, so a smaller batch has to be padded.
-    fn prepare(&mut self, size: Size, images: usize) -> Result<usize> {
-        self.set_input_size(size)?;
-        Ok(self.inference_batch().max(images))
-    }
-
-    fn forward(&mut self, planes: &[f32]) -> Result<()> {
-        self.predict(bytemuck::cast_slice(planes))
-    }
-
-    fn outputs(&self, image: usize) -> impl Iterator<Item = (&Head, &[f32])> {
-        self.heads_of(image)
     }
 }
 

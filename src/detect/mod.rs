@@ -2,13 +2,17 @@
 
 mod dataset;
 mod detector;
+mod input;
 mod neighbours;
+mod query;
 mod select;
 mod settings;
 mod suppress;
 
-pub use detector::{Detector, Input, Network};
+pub use detector::Detector;
+pub use input::Input;
 pub use neighbours::Neighbours;
+pub use query::Query;
 pub use select::Selection;
 pub use settings::{DetectionSettings, Nms, letterbox};
 pub use suppress::Suppression;
@@ -17,6 +21,7 @@ use crate::geometry::{Rect, Size};
 use crate::image::Span;
 use crate::objective::Boxes;
 pub use crate::objective::{Candidate, Uncertainty};
+use crate::session::Found;
 
 /// One box of [`Detections`].
 #[derive(Clone, Copy, Debug)]
@@ -96,6 +101,16 @@ impl Detections {
     /// Adds a box. `scores` has one entry for each class.
     pub fn push(&mut self, candidate: Candidate, scores: &[f32]) {
         self.add(candidate).copy_from_slice(scores);
+    }
+
+    /// Replaces the boxes with the candidates that a device found, none of them suppressed yet.
+    fn copy_from(&mut self, found: Found<'_>) {
+        self.clear();
+        for (row, level, scores) in found.iter() {
+            self.order.push(self.candidates.len() as u32);
+            self.candidates.push(Candidate::of_row(row, level));
+            self.scores.extend(scores);
+        }
     }
 
     /// The boxes in Darknet's order. Suppressed ones are still there, with scores of 0.

@@ -1,7 +1,7 @@
 //! Picks an image's detections as YOLOv5 and its successors do: (box, class) pairs are ranked by
 //! score and suppressed class by class, until enough are kept.
 
-use super::suppress::rank_key;
+use super::suppress::{Judge, rank_key};
 use super::{Detections, Neighbours, Suppression, resident};
 use crate::format::limits;
 
@@ -31,15 +31,20 @@ impl Selector {
     }
 
     /// Leaves only the selected boxes in `detections`, best first, with only the selected scores.
-    pub fn select(
+    pub(super) fn select(
         &mut self,
         detections: &mut Detections,
         max_detections: usize,
-        suppression: Option<Suppression>,
+        judge: Option<Judge<'_>>,
     ) {
         self.rank(&detections.scores);
-        if let Some(rule) = suppression {
-            self.suppress(detections, rule, max_detections);
+        match judge {
+            None => {}
+            Some(Judge::Rule(rule)) => self.suppress(detections, rule, max_detections),
+            Some(Judge::Device(found)) => self.pairs.retain(|&pair| {
+                let (index, class) = box_and_class(pair, detections.classes);
+                !found.is_suppressed(index, class)
+            }),
         }
         let Detections { classes, scores, order, .. } = detections;
         scores.fill(0.0);
@@ -142,7 +147,11 @@ mod tests {
                     expected.push(pair);
                 }
             }
-            selector.select(&mut detections, most, overlap.map(Suppression::plain));
+            selector.select(
+                &mut detections,
+                most,
+                overlap.map(Suppression::plain).map(Judge::Rule),
+            );
             assert_eq!(pairs(&detections), expected);
             assert!(
                 detections.iter().is_sorted_by(|a, b| a.best().unwrap().1 >= b.best().unwrap().1)

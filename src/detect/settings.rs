@@ -72,6 +72,10 @@ impl DetectionSettings {
         self
     }
 
+    pub(super) fn keeps_best_class(&self) -> bool {
+        self.selection.is_some_and(|selection| !selection.every_class)
+    }
+
     /// The number of boxes that the heads predict on the largest input.
     pub fn most_boxes(&self, model: &Model) -> usize {
         let size = model.net.input.size();

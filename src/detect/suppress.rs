@@ -6,6 +6,7 @@
 use super::Detections;
 use crate::geometry::Rect;
 use crate::model::NmsKind;
+use crate::session::Found;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Suppression {
@@ -38,9 +39,21 @@ impl Suppression {
     }
 }
 
+/// Who decides which scores are suppressed.
+#[derive(Clone, Copy)]
+pub(super) enum Judge<'a> {
+    Rule(Suppression),
+    /// A device has applied the rule already.
+    Device(Found<'a>),
+}
+
 impl Detections {
     /// Class by class, zeroes the score of every box that a better one overlaps.
     pub fn suppress(&mut self, rule: Suppression) {
+        self.suppress_by(Judge::Rule(rule));
+    }
+
+    pub(super) fn suppress_by(&mut self, judge: Judge<'_>) {
         let (non_empty, classes) = (self.move_empty_boxes_to_end(), self.classes);
         for class in 0..classes {
             let position = |index: u32| index as usize * classes + class;
@@ -49,13 +62,19 @@ impl Detections {
             self.kept_boxes.clear();
             for &index in &self.order[..with_score] {
                 let rect = self.candidates[index as usize].rect;
-                let is_suppressed = self
-                    .kept_boxes
-                    .any(rect, rule.threshold, |_, better, _| rule.confirms(better, rect));
+                let is_suppressed = match judge {
+                    Judge::Device(found) => found.is_suppressed(index as usize, class),
+                    Judge::Rule(rule) => {
+                        let hides = |_, better, _| rule.confirms(better, rect);
+                        let is_suppressed = self.kept_boxes.any(rect, rule.threshold, hides);
+                        if !is_suppressed {
+                            self.kept_boxes.insert(rect);
+                        }
+                        is_suppressed
+                    }
+                };
                 if is_suppressed {
                     self.scores[position(index)] = 0.0;
-                } else {
-                    self.kept_boxes.insert(rect);
                 }
             }
         }

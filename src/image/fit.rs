@@ -95,7 +95,7 @@ impl Fit {
     }
 
     /// The pixels of the input that the image is resized to.
-    pub(super) fn area(self, source: Size, size: Size) -> Area {
+    pub fn area(self, source: Size, size: Size) -> Area {
         let content = match self {
             Self::Stretch => size,
             Self::Letterbox | Self::Inset => letterbox_size(source, size),

@@ -51,17 +51,25 @@ pub fn resize_planes(source: Planes<'_>, size: Size, fit: Fit, target: &mut [f32
     }
 }
 
+impl Fit {
+    /// The value of the pixels that the image does not cover, or `None` if they are left alone.
+    pub fn border(self) -> Option<f32> {
+        match self {
+            Self::Stretch | Self::Letterbox => Some(BORDER_GREY),
+            Self::Padded(padding) => Some(f32::from(padding.fill) / 255.0),
+            Self::Inset => None,
+        }
+    }
+}
+
 /// Fills the border, and returns the area for the image, or `None` if either size is empty.
 fn prepare(fit: Fit, source: Size, size: Size, target: &mut [f32]) -> Option<Area> {
     if source.area() == 0 || size.area() == 0 {
         return None;
     }
     let area = fit.area(source, size);
-    match fit {
-        _ if area.size() == fit.input_size(source, size) => {}
-        Fit::Letterbox => target.fill(BORDER_GREY),
-        Fit::Padded(padding) => target.fill(f32::from(padding.fill) / 255.0),
-        Fit::Stretch | Fit::Inset => {}
+    if let Some(grey) = fit.border().filter(|_| area.size() != fit.input_size(source, size)) {
+        target.fill(grey);
     }
     Some(area)
 }

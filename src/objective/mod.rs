@@ -18,7 +18,7 @@ use crate::format::training_keys::{TrainingKeys, TrainingProblems};
 use crate::geometry::Rect;
 use crate::onnx::{Builder, Value};
 use crate::ops::backend::conformance::Suite;
-use crate::ops::{Grids, HeadKernels, LossSums};
+use crate::ops::{BoxCoding, BoxLevel, BoxRow, Grids, HeadKernels, LossSums};
 use anchors::Anchors;
 use std::any::Any;
 use std::path::{Path, PathBuf};
@@ -75,6 +75,12 @@ pub trait Objective: HeadKernels + Any {
     /// Decodes one image's outputs, and adds the boxes to `boxes`.
     fn decode(&self, grids: &Grids, outputs: &[f32], mode: Decoding<'_>, boxes: &mut dyn Boxes);
 
+    /// Describes each level, without its place in the outputs, so that a device finds the boxes that
+    /// `decode` does. With `None`, the outputs go to the host.
+    fn box_levels(&self, _grids: &Grids) -> Option<Vec<BoxLevel>> {
+        None
+    }
+
     /// Adds ONNX nodes that turn the NCHW `inputs` into boxes `[batch, boxes, 4]` and scores
     /// `[batch, boxes, classes]`.
     fn onnx(&self, builder: &mut Builder, grids: &Grids, inputs: &[Value]) -> [Value; 2];
@@ -128,6 +134,22 @@ pub struct Candidate {
     pub rect: Rect,
     pub objectness: f32,
     pub gaussian: Option<Uncertainty>,
+}
+
+impl Candidate {
+    /// A box that a device has found on `level`.
+    pub fn of_row(row: BoxRow, level: &BoxLevel) -> Self {
+        use yolo::YoloPoint::{Center, LeftTop, RightBottom};
+        let shift = if let BoxCoding::Anchored(coding) = &level.coding {
+            coding.gaussian_shift
+        } else {
+            None
+        };
+        let point =
+            [Center, LeftTop, RightBottom].into_iter().find(|point| Some(point.shift()) == shift);
+        let gaussian = point.map(|point| Uncertainty { values: row.uncertainties, point });
+        Self { rect: row.rect, objectness: row.objectness, gaussian }
+    }
 }
 
 /// What a Gaussian head adds to a box.

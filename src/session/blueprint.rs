@@ -1,13 +1,18 @@
 //! Compiles every program (list of ops) that a session will run, and sizes its memory in advance.
 
+use super::prediction::{self, Prediction};
 use super::{LoadedProgram, ProgramKind, Session, weights};
 use crate::backend::{Backend, Capacity, DeviceMemory, Footprint, Plan, Store};
 use crate::error::{Error, Result, Warning};
 use crate::geometry::Size;
 use crate::memory::Arena;
 use crate::model::{InputFormat, Lowered, Model, Task, Variant};
-use crate::ops::{Assignment, LossSums, Op, Pass, Program, Step, Update};
+use crate::ops::{Assignment, LossSums, Op, Pass, Program, Request, Step, Update};
 use std::sync::Arc;
+
+/// Where the device resizes, a batch may be larger than its input by this many images of the input's
+/// size. At 416 x 416, that holds one frame of 1920 x 1080. The host shrinks what does not fit.
+const SPARE_IMAGES: usize = 3;
 
 /// Everything that a session will be asked to do.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -86,7 +91,13 @@ impl Blueprint {
             let lowered = match kind {
                 ProgramKind::Run(variant) => {
                     check_size(&self.model, variant)?;
-                    self.model.lower(variant, self.backend.constraints())?
+                    let mut lowered = self.model.lower(variant, self.backend.constraints())?;
+                    if let Task::Infer { .. } = variant.task {
+                        // Training evaluates images that its loader has resized.
+                        let resizes = workload.training.is_none();
+                        prediction::add_device_ops(&mut lowered, variant, resizes, &*self.backend);
+                    }
+                    lowered
                 }
                 ProgramKind::Update(iteration) => update_program(&self.model, &workload, iteration),
             };
@@ -142,7 +153,7 @@ impl Blueprint {
     /// The memory that `build` will allocate.
     pub fn footprint(&self) -> Footprint {
         let (capacity, backend) = (&self.capacity, self.backend.footprint(&self.capacity));
-        let session_bytes = Arena::footprint(capacity.floats(Store::Outputs) * size_of::<f32>())
+        let session_bytes = Prediction::bytes(capacity)
             + Arena::footprint(weights::staging_bytes(&self.model))
             + capacity.heads * capacity.assignments * size_of::<Assignment>()
             + capacity.floats(Store::Outcome) * size_of::<f32>();
@@ -173,7 +184,7 @@ impl Blueprint {
             programs: programs.into_iter().map(load).collect::<Result<_>>()?,
             unloaded,
             predicting: 0,
-            outputs: Arena::new(capacity.floats(Store::Outputs) * size_of::<f32>(), "outputs")?,
+            prediction: Prediction::new(&mut *backend, &capacity)?,
             staging: Arena::new(weights::staging_bytes(&model), "copying weights")?,
             assignments: vec![vec![Assignment::default(); capacity.assignments]; capacity.heads],
             outcome: vec![0.0; capacity.floats(Store::Outcome)],
@@ -190,7 +201,7 @@ impl Blueprint {
 
     fn required_capacity(&self) -> Capacity {
         let mut capacity = Capacity { programs: self.programs.len(), ..Capacity::default() };
-        let (model, mut outputs) = (&self.model, 0);
+        let (model, mut outputs, mut requests) = (&self.model, 0, 0);
         for (kind, lowered, plan) in &self.programs {
             capacity.block_bytes = capacity.block_bytes.max(plan.bytes);
             capacity.table_bytes += plan.needs.tables;
@@ -198,6 +209,15 @@ impl Blueprint {
             let ProgramKind::Run(variant) = *kind else { continue };
             capacity.image_bytes = capacity.image_bytes.max(image_bytes(model, variant));
             capacity.images = capacity.images.max(variant.images);
+            for op in lowered.program.ops() {
+                if let Op::Detect(op) = op {
+                    (outputs, requests) = (outputs.max(op.end()), variant.images);
+                } else if let Op::Resize { .. } = op {
+                    let larger = Variant { images: variant.images + SPARE_IMAGES, ..variant };
+                    capacity.image_bytes = capacity.image_bytes.max(image_bytes(model, larger));
+                    requests = variant.images;
+                }
+            }
             if let (Task::Train { .. }, Some(training)) = (variant.task, &self.workload.training) {
                 let per_truth =
                     lowered.heads.iter().map(|head| head.objective.assignments_per_truth());
@@ -216,6 +236,7 @@ impl Blueprint {
                 if model.recipe.keeps(store) { trained } else { 0 }
             }
             Store::Outputs => outputs,
+            Store::Requests => requests * Request::FLOATS,
             Store::Losses => losses,
             Store::Outcome => 1 + losses,
         });

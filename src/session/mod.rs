@@ -6,6 +6,7 @@ pub mod budget;
 mod class_layout;
 mod device;
 mod mapping;
+mod prediction;
 #[cfg(test)]
 mod tests;
 mod timing;
@@ -19,6 +20,7 @@ pub use average::Averaging;
 pub use blueprint::{Blueprint, Inference, Training, Workload};
 pub use device::{Device, gpu};
 pub use mapping::Mapping;
+pub use prediction::{Found, Images};
 pub use training::{Iteration, MiniBatch, Outcome};
 pub use weights::Loaded;
 pub use weights_layout::Coverage;
@@ -33,7 +35,8 @@ use crate::geometry::Size;
 use crate::memory::Arena;
 use crate::model::{Lowered, Model, Output, Variant};
 use crate::objective::Head;
-use crate::ops::{Assignment, Inputs};
+use crate::ops::{Assignment, Detect, Inputs, Op};
+use prediction::Prediction;
 use std::sync::Arc;
 use timing::Timing;
 
@@ -47,8 +50,7 @@ pub struct Session {
     unloaded: Vec<(ProgramKind, Lowered, Plan)>,
     /// The index in `programs` of the one that `predict` runs.
     predicting: usize,
-    /// The host's copy of the network's outputs. Its address never changes.
-    outputs: Arena,
+    prediction: Prediction,
     /// A buffer through which parameters are copied in pieces. Its second half is for transposing.
     staging: Arena,
     /// For each head, the ground-truth boxes assigned to its predictions in this mini-batch.
@@ -74,6 +76,9 @@ struct LoadedProgram {
     id: ProgramId,
     heads: Vec<Head>,
     outputs: Vec<Output>,
+    /// Whether it resizes its images, and how it finds their boxes, if it does.
+    resizes: bool,
+    detect: Option<Detect>,
     timing: Option<Timing>,
 }
 
@@ -84,7 +89,9 @@ impl LoadedProgram {
         timed: bool,
     ) -> Result<Self> {
         let timing = timed.then(|| Timing::new(&program));
-        Ok(Self { kind, id: backend.load(program, plan)?, heads, outputs, timing })
+        let resizes = program.ops().any(|op| matches!(op, Op::Resize { .. }));
+        let detect = program.ops().find_map(Op::detect).cloned();
+        Ok(Self { kind, id: backend.load(program, plan)?, heads, outputs, resizes, detect, timing })
     }
 
     fn run(&mut self, backend: &mut dyn Backend, inputs: &Inputs<'_>) -> Result<()> {
@@ -129,44 +136,6 @@ impl Session {
         let index = self.programs.iter().position(|program| Some(program.kind) == kind);
         self.predicting = index.ok_or_else(|| unplanned_error("an input of this size"))?;
         Ok(())
-    }
-
-    /// Runs inference on exactly the planned number of images, in the planned format.
-    pub fn predict(&mut self, images: &[u8]) -> Result<()> {
-        self.workload.inference.as_ref().ok_or_else(|| unplanned_error("inference"))?;
-        let program = &mut self.programs[self.predicting];
-        let fits = |variant| images.len() == blueprint::image_bytes(&self.model, variant);
-        if !matches!(program.kind, ProgramKind::Run(variant) if fits(variant)) {
-            return Err(unplanned_error("an input of this size"));
-        }
-        program.run(&mut *self.backend, &Inputs { images, ..Inputs::default() })?;
-        let floats = program.outputs.iter().map(|output| output.floats).sum();
-        self.backend.read(Store::Outputs, 0, &mut self.outputs.as_mut_slice()[..floats])
-    }
-
-    /// Each head, and its outputs from the last `predict`, image after image.
-    pub fn heads(&self) -> impl Iterator<Item = (&Head, &[f32])> + Clone {
-        let entry = &self.programs[self.predicting];
-        entry.outputs.iter().filter_map(|output| {
-            let head = entry.heads.iter().find(|head| head.layer == output.layer)?;
-            Some((head, &self.outputs.as_slice()[output.offset..][..output.floats]))
-        })
-    }
-
-    /// Like `heads`, but with the outputs of one image of the batch.
-    pub fn heads_of(&self, image: usize) -> impl Iterator<Item = (&Head, &[f32])> + Clone {
-        let images = self.inference_batch();
-        self.heads().map(move |(head, outputs)| {
-            let floats = outputs.len() / images;
-            (head, &outputs[image * floats..][..floats])
-        })
-    }
-
-    /// A layer's NCHW output from the last `predict`, if inference keeps it.
-    pub fn output(&mut self, layer: usize) -> Option<&mut [f32]> {
-        let outputs = &self.programs[self.predicting].outputs;
-        let output = outputs.iter().find(|output| output.layer == layer)?;
-        Some(&mut self.outputs.as_mut_slice()[output.offset..][..output.floats])
     }
 }
 

@@ -25,7 +25,9 @@ fn conform(mut cpu: Cpu, ops: Option<&[&str]>) {
     let report = conformance::run(&mut cpu, &options).unwrap();
     assert!(report.passed(), "{}: {report}", cpu.name());
     let unsupported = &report.unsupported;
-    assert!(unsupported.iter().all(|case| case.starts_with("LoadTiles")), "{unsupported:?}");
+    let is_for_gpus =
+        |case: &String| ["LoadTiles", "Resize", "Detect"].iter().any(|op| case.starts_with(op));
+    assert!(unsupported.iter().all(is_for_gpus), "{unsupported:?}");
 }
 
 #[test]

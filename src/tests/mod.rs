@@ -1,6 +1,7 @@
 //! Tests that span the modules.
 
 mod block_lowering;
+mod boxes;
 mod cpu;
 pub mod golden;
 mod gpu;

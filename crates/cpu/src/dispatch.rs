@@ -45,7 +45,9 @@ impl KernelSet {
 fn execute<V: Vector>(context: &mut Context<'_>, op: &Op) {
     match op {
         Op::LoadPixels { output } => planes::load_pixels(context, output),
-        Op::LoadTiles { .. } => unreachable!("planning has asked `supports`"),
+        Op::LoadTiles { .. } | Op::Resize { .. } | Op::Detect(_) => {
+            unreachable!("planning has asked `supports`")
+        }
         Op::LoadPlanes { offset, output } => planes::load_planes(context, *offset, output),
         Op::Export { input, offset } => planes::export(context, input, *offset),
 

@@ -110,8 +110,9 @@ impl Backend for Cpu {
     }
 
     /// The loader renders for the CPU: it has the same cores, and need not copy the sources.
+    /// Likewise, the detector resizes images and finds boxes.
     fn supports(&self, op: &Op) -> bool {
-        !matches!(op, Op::LoadTiles { .. })
+        !matches!(op, Op::LoadTiles { .. } | Op::Resize { .. } | Op::Detect(_))
     }
 
     fn needs(&mut self, program: &Program) -> Result<Needs> {

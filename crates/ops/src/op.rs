@@ -6,7 +6,8 @@
 //! Gradients of parameters are always added to.
 
 use super::{
-    Affine, Attention, ChannelNorm, Head, Param, Pointwise, Statistics, Target, Update, View,
+    Affine, Attention, ChannelNorm, Detect, Head, Param, Pointwise, Statistics, Target, Update,
+    View,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -24,6 +25,10 @@ pub enum Op {
     /// Loads `Inputs::images`, from float number `offset` on, as NCHW floats.
     LoadPlanes {
         offset: usize,
+        output: View,
+    },
+    /// Resizes each image from where its [`Request::source`](crate::Request::source) says.
+    Resize {
         output: View,
     },
     /// Writes `input` as NCHW floats into `Store::Outputs`, from float number `offset` on.
@@ -183,6 +188,8 @@ pub enum Op {
         head: Head,
         offset: usize,
     },
+    /// Finds the boxes that each image's [`Request::query`](crate::Request::query) asks for.
+    Detect(Detect),
     /// Assigns the gradient of the head's loss, times any loss scale, to each level's view in
     /// `gradients`. It reads `Inputs::assignments[index]`, and overwrites the `LossSums` number
     /// `Scalars::first_loss + index` in `Store::Losses`.
@@ -354,10 +361,11 @@ impl Op {
         use Access::{Modify, Read, Write};
         let access = |target: &Target| if target.accumulate { Modify } else { Write };
         match self {
-            Self::Binarize { .. } | Self::Update(_) => {}
+            Self::Binarize { .. } | Self::Detect(_) | Self::Update(_) => {}
             Self::LoadPixels { output }
             | Self::LoadTiles { output }
             | Self::LoadPlanes { output, .. }
+            | Self::Resize { output }
             | Self::Zero { output } => {
                 visit(output, Write);
             }
@@ -491,6 +499,7 @@ impl Op {
             Self::LoadPixels { .. }
             | Self::LoadTiles { .. }
             | Self::LoadPlanes { .. }
+            | Self::Resize { .. }
             | Self::Export { .. }
             | Self::Moments { .. }
             | Self::NormalizeChannels { .. }
@@ -506,6 +515,7 @@ impl Op {
             | Self::Reorder { .. }
             | Self::Multiply { .. }
             | Self::HeadOutput { .. }
+            | Self::Detect(_)
             | Self::HeadLoss { .. }
             | Self::Update(_) => none,
         }
@@ -516,6 +526,7 @@ impl Op {
             Self::LoadPixels { .. } => "LoadPixels",
             Self::LoadTiles { .. } => "LoadTiles",
             Self::LoadPlanes { .. } => "LoadPlanes",
+            Self::Resize { .. } => "Resize",
             Self::Export { .. } => "Export",
             Self::Conv(_) => "Conv",
             Self::ConvBackwardData { .. } => "ConvBackwardData",
@@ -543,9 +554,14 @@ impl Op {
             Self::WeighBackward { .. } => "WeighBackward",
             Self::Dropout { .. } => "Dropout",
             Self::HeadOutput { .. } => "HeadOutput",
+            Self::Detect(_) => "Detect",
             Self::HeadLoss { .. } => "HeadLoss",
             Self::Update(_) => "Update",
         }
+    }
+
+    pub const fn detect(&self) -> Option<&Detect> {
+        if let Self::Detect(detect) = self { Some(detect) } else { None }
     }
 
     pub const fn head(&self) -> Option<&Head> {

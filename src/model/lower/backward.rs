@@ -200,10 +200,12 @@ impl Backward<'_> {
             Op::LoadPixels { .. }
             | Op::LoadTiles { .. }
             | Op::LoadPlanes { .. }
+            | Op::Resize { .. }
             | Op::Export { .. }
             | Op::Binarize { .. }
             | Op::Zero { .. }
             | Op::HeadOutput { .. }
+            | Op::Detect(_)
             | Op::HeadLoss { .. }
             | Op::Update(_)
             | Op::ConvBackwardData { .. }

@@ -11,7 +11,7 @@ mod slot;
 pub use slot::{LossStatistics, Slot, focal_factor, train_slots};
 
 use crate::geometry::{Rect, Size, Truth};
-use crate::ops::{Assignment, Grids, Truths};
+use crate::ops::{Anchored, Assignment, BoxCoding, BoxLevel, Curve, Grids, Truths};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Anchors {
@@ -70,6 +70,20 @@ impl Grid<'_> {
         let x = ((cell % width) as f32 + x) / width as f32;
         let y = ((cell / width) as f32 + y) / height as f32;
         Rect::new(x, y, w * anchor.w, h * anchor.h)
+    }
+
+    /// How a device decodes a box that is `place`d after these curves.
+    pub fn coding(self, offset: Curve, side: Curve) -> Anchored {
+        let anchors = self.anchors.mask.iter().map(|&index| self.anchor(index));
+        let anchors = anchors.map(|anchor| [anchor.w, anchor.h]).collect();
+        Anchored { anchors, offset, side, gaussian_shift: None, least_objectness: None }
+    }
+
+    /// The description of channels-last outputs.
+    pub fn box_level(self, probability: Curve, coding: Anchored) -> BoxLevel {
+        let (cells, entries, coding) =
+            (self.cells, self.anchors.entries(), BoxCoding::Anchored(coding));
+        BoxLevel { offset: 0, per_image: 0, cells, entries, is_planar: false, probability, coding }
     }
 
     /// The anchor whose shape overlaps that of `rect` most; the first on a tie.

@@ -3,6 +3,10 @@
 use super::{FIRST_CLASS, OBJECTNESS, Region, Tree, box_of};
 use crate::objective::anchors::{Grid, score_or_zero};
 use crate::objective::{Boxes, Candidate, Decoding};
+use crate::ops::{Anchored, BoxLevel, Curve};
+
+/// With `classfix=-1`, a slot of a lower objectness scores 0.
+const LEAST_OBJECTNESS: f32 = 0.5;
 
 /// Adds a box for every slot, with an objectness of 1, as programs that use Darknet's C API expect.
 pub fn decode(
@@ -16,7 +20,8 @@ pub fn decode(
     for (index, slot) in outputs.chunks_exact(grid.anchors.entries()).enumerate() {
         let rect = box_of(grid, index / slots, index % slots, slot);
         let (objectness, probabilities) = (slot[OBJECTNESS], &slot[FIRST_CLASS..]);
-        let objectness = if region.classfix == -1 && objectness < 0.5 { 0.0 } else { objectness };
+        let objectness =
+            if region.classfix == -1 && objectness < LEAST_OBJECTNESS { 0.0 } else { objectness };
         let scores = boxes.add(Candidate { rect, objectness: 1.0, gaussian: None });
         match (&region.tree, class_map) {
             (None, _) => {
@@ -43,6 +48,13 @@ pub fn decode(
             (Some(_), None) => {}
         }
     }
+}
+
+/// `None` for a tree, which only `decode` can score.
+pub fn box_level(region: &Region, grid: Grid<'_>) -> Option<BoxLevel> {
+    let least_objectness = Some(if region.classfix == -1 { LEAST_OBJECTNESS } else { 0.0 });
+    let coding = Anchored { least_objectness, ..grid.coding(Curve::Logistic, Curve::Exponential) };
+    region.tree.is_none().then(|| grid.box_level(Curve::Identity, coding))
 }
 
 /// The product of the conditional probabilities from a node up to the root; 0 for an unknown node.

@@ -12,7 +12,7 @@ use super::{Boxes, Decoding, Kind, Objective};
 use crate::geometry::Rect;
 use crate::onnx::{Builder, Value};
 use crate::ops::{
-    Assignment, GpuKernels, Grids, HeadKernels, LossInputs, LossSums, Truths, logistic,
+    Assignment, BoxLevel, GpuKernels, Grids, HeadKernels, LossInputs, LossSums, Truths, logistic,
 };
 use std::ops::Range;
 
@@ -144,6 +144,10 @@ impl Objective for Region {
 
     fn decode(&self, grids: &Grids, outputs: &[f32], mode: Decoding<'_>, boxes: &mut dyn Boxes) {
         decode::decode(self, self.anchors.on(grids), outputs, mode, boxes);
+    }
+
+    fn box_levels(&self, grids: &Grids) -> Option<Vec<BoxLevel>> {
+        Some(vec![decode::box_level(self, self.anchors.on(grids))?])
     }
 
     fn onnx(&self, builder: &mut Builder, grids: &Grids, inputs: &[Value]) -> [Value; 2] {

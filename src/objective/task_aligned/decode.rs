@@ -4,7 +4,7 @@ use super::{TaskAligned, edges_at};
 use crate::geometry::Rect;
 use crate::objective::anchors::{logit_below, score_or_zero};
 use crate::objective::{Boxes, Candidate};
-use crate::ops::{Grids, LogitMath, ScalarMath, logistic};
+use crate::ops::{BoxCoding, BoxLevel, Curve, Grids, LogitMath, ScalarMath, logistic};
 
 pub fn decode(
     head: &TaskAligned,
@@ -37,4 +37,17 @@ pub fn decode(
             }
         }
     }
+}
+
+pub fn box_levels(head: &TaskAligned, grids: &Grids) -> Vec<BoxLevel> {
+    let level = |&cells| BoxLevel {
+        offset: 0,
+        per_image: 0,
+        cells,
+        entries: 4 * head.bins + head.classes,
+        is_planar: false,
+        probability: Curve::Logistic,
+        coding: BoxCoding::Distances { bins: head.bins },
+    };
+    grids.levels.iter().map(level).collect()
 }

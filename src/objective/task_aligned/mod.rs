@@ -18,7 +18,7 @@ pub use keys::parse;
 
 use super::{Boxes, Decoding, LossPart, LossScales, Objective};
 use crate::onnx::{Builder, Value};
-use crate::ops::{GpuKernels, Grids, HeadKernels, LogitMath, LossInputs, LossSums};
+use crate::ops::{BoxLevel, GpuKernels, Grids, HeadKernels, LogitMath, LossInputs, LossSums};
 
 /// The most anchors that a truth can pick. `assign.cuh` has the same limit.
 const MAX_TOP_K: usize = 32;
@@ -124,6 +124,10 @@ impl Objective for TaskAligned {
 
     fn decode(&self, grids: &Grids, outputs: &[f32], mode: Decoding<'_>, boxes: &mut dyn Boxes) {
         decode::decode(self, grids, outputs, mode.threshold, boxes);
+    }
+
+    fn box_levels(&self, grids: &Grids) -> Option<Vec<BoxLevel>> {
+        Some(decode::box_levels(self, grids))
     }
 
     fn onnx(&self, builder: &mut Builder, grids: &Grids, inputs: &[Value]) -> [Value; 2] {

@@ -3,6 +3,7 @@
 use super::Yolo;
 use crate::objective::anchors::{Grid, score_or_zero};
 use crate::objective::{Boxes, Candidate, Uncertainty};
+use crate::ops::{Anchored, BoxLevel, Curve};
 
 pub fn decode(yolo: &Yolo, grid: Grid<'_>, outputs: &[f32], threshold: f32, boxes: &mut dyn Boxes) {
     let (anchors, cells) = (grid.anchors, grid.cells.area());
@@ -28,4 +29,11 @@ pub fn decode(yolo: &Yolo, grid: Grid<'_>, outputs: &[f32], threshold: f32, boxe
             }
         }
     }
+}
+
+pub fn box_level(yolo: &Yolo, grid: Grid<'_>) -> BoxLevel {
+    let side = if yolo.new_coords { Curve::Square } else { Curve::Exponential };
+    let gaussian_shift = yolo.gaussian.map(|gaussian| gaussian.point.shift());
+    let coding = Anchored { gaussian_shift, ..grid.coding(Curve::Identity, side) };
+    BoxLevel { is_planar: true, ..grid.box_level(Curve::Identity, coding) }
 }

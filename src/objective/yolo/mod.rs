@@ -14,7 +14,8 @@ use super::{Boxes, Decoding, Kind, Objective};
 use crate::geometry::{Overlap, Rect};
 use crate::onnx::{Builder, Value};
 use crate::ops::{
-    Assignment, GpuKernels, Grids, HeadKernels, LossInputs, LossSums, PlaneActivation, Truths,
+    Assignment, BoxLevel, GpuKernels, Grids, HeadKernels, LossInputs, LossSums, PlaneActivation,
+    Truths,
 };
 
 pub(super) const KIND: Kind =
@@ -177,6 +178,10 @@ impl Objective for Yolo {
 
     fn decode(&self, grids: &Grids, outputs: &[f32], mode: Decoding<'_>, boxes: &mut dyn Boxes) {
         decode::decode(self, self.anchors.on(grids), outputs, mode.threshold, boxes);
+    }
+
+    fn box_levels(&self, grids: &Grids) -> Option<Vec<BoxLevel>> {
+        Some(vec![decode::box_level(self, self.anchors.on(grids))])
     }
 
     fn onnx(&self, builder: &mut Builder, grids: &Grids, inputs: &[Value]) -> [Value; 2] {

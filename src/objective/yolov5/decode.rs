@@ -5,7 +5,7 @@ use crate::objective::anchors::onnx::ENTRY_AXIS;
 use crate::objective::anchors::{logit_below, score_or_zero};
 use crate::objective::{Boxes, Candidate};
 use crate::onnx::{Builder, Value};
-use crate::ops::{Activation, Grids, logistic};
+use crate::ops::{Activation, BoxLevel, Curve, Grids, logistic};
 
 pub fn on_host(
     head: &Yolov5,
@@ -33,6 +33,14 @@ pub fn on_host(
             }
         }
     }
+}
+
+pub fn box_levels(head: &Yolov5, grids: &Grids) -> Vec<BoxLevel> {
+    let of_level = |level| {
+        let grid = head.grid(grids, level);
+        grid.box_level(Curve::Logistic, grid.coding(Curve::WideLogistic, Curve::SquaredLogistic))
+    };
+    (0..head.levels.len()).map(of_level).collect()
 }
 
 pub fn in_onnx(head: &Yolov5, b: &mut Builder, grids: &Grids, inputs: &[Value]) -> [Value; 2] {

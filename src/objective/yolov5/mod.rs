@@ -14,7 +14,7 @@ pub use keys::parse;
 use super::anchors::{Anchors, Grid};
 use super::{Boxes, Decoding, LossPart, LossScales, Objective};
 use crate::onnx::{Builder, Value};
-use crate::ops::{GpuKernels, Grids, HeadKernels, LossInputs, LossSums};
+use crate::ops::{BoxLevel, GpuKernels, Grids, HeadKernels, LossInputs, LossSums};
 
 const OBJECTNESS: usize = 4;
 /// The most anchors of a level.
@@ -130,6 +130,10 @@ impl Objective for Yolov5 {
 
     fn decode(&self, grids: &Grids, outputs: &[f32], mode: Decoding<'_>, boxes: &mut dyn Boxes) {
         decode::on_host(self, grids, outputs, mode.threshold, boxes);
+    }
+
+    fn box_levels(&self, grids: &Grids) -> Option<Vec<BoxLevel>> {
+        Some(decode::box_levels(self, grids))
     }
 
     fn onnx(&self, builder: &mut Builder, grids: &Grids, inputs: &[Value]) -> [Value; 2] {

@@ -28,6 +28,8 @@ pub enum Store {
     /// The moving average of the parameters.
     Average,
     Outputs,
+    /// A `Request` for each image of a batch of inference, if a program resizes or detects.
+    Requests,
     /// `LossSums`, one for each mini-batch and head.
     Losses,
     /// What the last update left: 1 if it was skipped, else 0, and then its `Losses`.
@@ -35,7 +37,7 @@ pub enum Store {
 }
 
 impl Store {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Parameters,
         Self::Gradients,
         Self::Momentum,
@@ -43,6 +45,7 @@ impl Store {
         Self::MuonMomentum,
         Self::Average,
         Self::Outputs,
+        Self::Requests,
         Self::Losses,
         Self::Outcome,
     ];

@@ -7,6 +7,7 @@ mod attention;
 mod convolution;
 mod elementwise;
 mod head;
+mod inference;
 mod normalize;
 mod tiles;
 mod update;
@@ -120,9 +121,11 @@ fn needs_loss_scale(program: &Program, device: DeviceInfo) -> bool {
 pub fn supports(op: &Op) -> bool {
     match op {
         Op::HeadOutput { head, .. } | Op::HeadLoss { head, .. } => head.kernels.gpu().is_some(),
+        Op::Detect(op) => inference::can_detect(op),
         Op::LoadPixels { .. }
         | Op::LoadTiles { .. }
         | Op::LoadPlanes { .. }
+        | Op::Resize { .. }
         | Op::Export { .. }
         | Op::Conv(_)
         | Op::ConvBackwardData { .. }
@@ -187,6 +190,7 @@ impl Encoder<'_> {
             Op::LoadPixels { output } => self.load_pixels(output),
             Op::LoadTiles { output } => self.load_tiles(output),
             Op::LoadPlanes { offset, output } => self.load_planes(*offset, output),
+            Op::Resize { output } => self.resize(output),
             Op::Export { input, offset } => self.export(input, *offset),
             Op::Conv(conv) => self.conv(conv),
             Op::ConvBackwardData { filter, output_gradient, input_gradient } => {
@@ -243,6 +247,7 @@ impl Encoder<'_> {
             }
             Op::Dropout { dropout, input, output } => self.dropout(dropout, input, output),
             Op::HeadOutput { head, offset } => kernels_of(head).output(self, head, *offset),
+            Op::Detect(op) => self.detect(op),
             Op::HeadLoss { head, index, gradients } => {
                 kernels_of(head).loss(self, head, *index, gradients);
             }

@@ -5,6 +5,7 @@
 #include "attention.cuh"
 #include "blend.cuh"
 #include "convolution.cuh"
+#include "detect.cuh"
 #include "dropout.cuh"
 #include "engine_check.cuh"
 #include "head.cuh"
@@ -13,4 +14,5 @@
 #include "normalize.cuh"
 #include "pool.cuh"
 #include "tiles.cuh"
+#include "resize.cuh"
 #include "update.cuh"

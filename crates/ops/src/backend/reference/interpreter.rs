@@ -27,6 +27,7 @@ impl Interpreter<'_> {
             Op::LoadPlanes { offset, output } => {
                 self.put(output.assign(), self.load_planes(offset, &output));
             }
+            Op::Resize { output } => self.resize(output),
             Op::Export { input, offset } => self.export(&input, offset),
 
             Op::Conv(conv) => self.conv(&conv),
@@ -89,6 +90,7 @@ impl Interpreter<'_> {
             Op::Dropout { dropout, input, output } => self.dropout(&dropout, &input, output),
 
             Op::HeadOutput { ref head, offset } => self.head_output(head, offset),
+            Op::Detect(ref op) => self.detect(op),
             Op::HeadLoss { ref head, index, ref gradients } => {
                 self.head_loss(head, index, gradients);
             }

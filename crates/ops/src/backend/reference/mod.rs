@@ -3,11 +3,13 @@
 
 mod attention;
 mod convolution;
+mod detect;
 mod elementwise;
 mod heads;
 mod interpreter;
 mod pointwise;
 mod pooling;
+mod resize;
 mod tensor;
 mod update;
 

@@ -4,6 +4,7 @@ mod attention;
 pub mod convolution;
 mod elementwise;
 mod heads;
+mod inference;
 mod pointwise;
 pub mod pooling;
 mod tiles;
@@ -104,6 +105,7 @@ pub fn all(more: Option<fn(&mut Suite)>) -> Vec<Case> {
     attention::add(&mut suite);
     pooling::add(&mut suite);
     heads::add(&mut suite);
+    inference::add(&mut suite);
     update::add(&mut suite);
     more.into_iter().for_each(|add| add(&mut suite));
     suite.0
