@@ -90,7 +90,7 @@ impl Cpu {
             context.end_step()
         };
         let workspaces = program.ops().map(measure).collect();
-        let needs = Needs { workspaces, prepared: context.prepared_bytes(), tables: 0 };
+        let needs = Needs { workspaces, prepared: context.prepared_bytes(), ..Needs::default() };
         (needs, context.scratch_floats())
     }
 

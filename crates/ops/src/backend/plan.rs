@@ -1,7 +1,7 @@
 //! A program's memory plan: where its buffers and scratch lie in the block that programs share.
 
 use crate::Program;
-use crate::memory::{Lifetime, live_bound, pack};
+use crate::memory::{Lifetime, live_bound, pack, prolong};
 
 /// The bytes that a backend needs for a program, in addition to the program's buffers.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -13,6 +13,8 @@ pub struct Needs {
     pub prepared: usize,
     /// Data that `load` writes once and that lies outside the shared block.
     pub tables: usize,
+    /// The steps that may run beside later ones, for as long as those leave their buffers alone.
+    pub background: Vec<usize>,
 }
 
 /// Byte offsets into the shared block, each a multiple of [`Plan::ALIGNMENT`].
@@ -29,6 +31,8 @@ pub struct Plan {
 
 impl Plan {
     pub const ALIGNMENT: usize = 256;
+    /// For how many steps a background step's buffers are not reused, if there is room to spare.
+    const HEAD_START: usize = 8;
 
     pub fn new(program: &Program, needs: Needs) -> Self {
         let lifetime = |bytes: usize, first, last| Lifetime {
@@ -47,7 +51,12 @@ impl Plan {
         });
         let workspaces = needs.workspaces.iter().enumerate().map(|(i, &n)| lifetime(n, i, i));
         let prepared = lifetime(needs.prepared, 0, program.steps.len());
-        let lifetimes: Vec<_> = buffers.chain(workspaces).chain([prepared]).collect();
+        let mut lifetimes: Vec<_> = buffers.chain(workspaces).chain([prepared]).collect();
+        let wishes = needs.background.iter().flat_map(|&step| {
+            let views = program.steps[step].op.views().into_iter();
+            views.map(move |(view, _)| (view.buffer.0, step + Self::HEAD_START))
+        });
+        prolong(&mut lifetimes, wishes);
 
         let (mut offsets, bytes) = pack(&lifetimes);
         let prepared = offsets.pop().expect("the prepared block was pushed last");

@@ -5,4 +5,4 @@ mod packing;
 pub mod pool;
 
 pub use arena::Arena;
-pub use packing::{Lifetime, live_bound, pack};
+pub use packing::{Lifetime, live_bound, pack, prolong};

@@ -17,8 +17,8 @@ impl Lifetime {
     }
 }
 
-/// The most bytes that are alive at once. No packing is smaller.
-pub fn live_bound(blocks: &[Lifetime]) -> usize {
+/// The bytes that are alive at each step.
+fn live_bytes(blocks: &[Lifetime]) -> Vec<usize> {
     let steps = blocks.iter().map(|block| block.last + 2).max().unwrap_or(0);
     let (mut allocated, mut freed) = (vec![0; steps], vec![0; steps]);
     for block in blocks {
@@ -26,10 +26,31 @@ pub fn live_bound(blocks: &[Lifetime]) -> usize {
         freed[block.last + 1] += block.bytes;
     }
     let mut live = 0;
-    (0..steps).fold(0, |peak, step| {
+    let advance = |step: usize| {
         live = live + allocated[step] - freed[step];
-        peak.max(live)
-    })
+        live
+    };
+    (0..steps).map(advance).collect()
+}
+
+/// The most bytes that are alive at once. No packing is smaller.
+pub fn live_bound(blocks: &[Lifetime]) -> usize {
+    live_bytes(blocks).into_iter().max().unwrap_or(0)
+}
+
+/// Keeps each `(block, step)` of `wishes` alive up to that step, as far as [`live_bound`] allows.
+pub fn prolong(blocks: &mut [Lifetime], wishes: impl Iterator<Item = (usize, usize)>) {
+    let (mut live, bound) = (live_bytes(blocks), live_bound(blocks));
+    for (index, last) in wishes {
+        let block = &mut blocks[index];
+        for bytes in live.iter_mut().take(last + 1).skip(block.last + 1) {
+            if *bytes + block.bytes > bound {
+                break;
+            }
+            *bytes += block.bytes;
+            block.last += 1;
+        }
+    }
 }
 
 /// Returns each block's offset, and the total size. Offsets are sums of block sizes, so they
@@ -83,6 +104,15 @@ fn first_fit(blocks: &[Lifetime], order: &[usize]) -> (Vec<usize>, usize) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn blocks_are_prolonged_only_into_spare_room() {
+        let mut blocks = [(4, 0, 0), (6, 0, 1), (3, 1, 2), (7, 3, 3), (1, 4, 9)]
+            .map(|(bytes, first, last)| Lifetime { bytes, first, last });
+        prolong(&mut blocks, [(0, 5), (1, 5), (2, 5), (4, 2)].into_iter());
+        assert_eq!(blocks.map(|block| block.last), [0, 2, 5, 3, 9]);
+        assert_eq!(live_bound(&blocks), 10);
+    }
 
     #[test]
     fn blocks_alive_together_never_overlap() {
