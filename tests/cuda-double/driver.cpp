@@ -184,19 +184,34 @@ CUresult cuModuleUnload(CUmodule module) {
     return CUDA_SUCCESS;
 }
 
-CUresult cuLaunchKernel(CUfunction handle, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
-                        unsigned bz, unsigned shared_bytes, CUstream stream, void** arguments, void** extra) {
+CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfunction handle) {
     CALL;
+    functions[handle];
+    require(attribute == CU_FUNC_ATTRIBUTE_PTX_VERSION, "the double lacks attribute %d", attribute);
+    *value = int(setting("CAPABILITY", 90));
+    return CUDA_SUCCESS;
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction handle, void** arguments, void** extra) {
+    CALL;
+    const auto [gx, gy, gz, bx, by, bz, shared_bytes, stream, attributes, attribute_count] = *config;
     const auto [module, kernel] = functions[handle];
     const grid::Extent blocks{gx, gy, gz}, threads{bx, by, bz};
+    const bool early = attribute_count > 0;
+    require(!early || (attribute_count == 1 && attributes->value.programmaticStreamSerializationAllowed == 1 &&
+                       attributes->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION),
+            "the double lacks other launch attributes");
     require(modules[module].device == &current_device(), "%s is not of the current context", kernel->name);
     require(blocks.count() > 0 && gx <= INT32_MAX && gy <= 65535 && gz <= 65535,
             "%s has a grid of %u x %u x %u", kernel->name, gx, gy, gz);
     require(threads.count() > 0 && threads.count() <= kernel->most_threads && bz <= 64,
             "%s has blocks of %u x %u x %u", kernel->name, bx, by, bz);
     require(shared_bytes == 0 && !extra, "the double lacks dynamic shared memory and packed arguments");
-    enqueue(stream_of(stream), kernel->name,
-            [=, body = kernel->bind(arguments)] { grid::run(body, blocks, threads); });
+    enqueue(stream_of(stream), kernel->name, [=, name = kernel->name, body = kernel->bind(arguments)] {
+        grid::run(body, blocks, threads);
+        require(!early || grid::awaiting_threads == blocks.count() * threads.count(),
+                "%s starts early, and does not wait for the kernel before", name);
+    });
     return CUDA_SUCCESS;
 }
 

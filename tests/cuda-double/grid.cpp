@@ -11,6 +11,7 @@
 namespace grid {
 
 Extent gridDim, blockDim, blockIdx, threadIdx;
+uint64_t awaiting_threads;
 
 namespace {
 
@@ -115,6 +116,7 @@ void barrier(const char* file, int line) {
 
 void run(const Body& body, Extent blocks, Extent threads) {
     kernel = &body;
+    awaiting_threads = 0;
     gridDim = blocks;
     blockDim = threads;
     descending = machine::coin();

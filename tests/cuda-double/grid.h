@@ -13,6 +13,8 @@ struct Extent {
 };
 
 extern Extent gridDim, blockDim, blockIdx, threadIdx;
+// How many threads of the last grid have waited for the kernel before.
+extern uint64_t awaiting_threads;
 
 // A kernel with its arguments.
 using Body = std::function<void()>;

@@ -61,7 +61,8 @@ structs! {
         left, right: Factor;
         result: Address;
         rows, columns, depth, first_block: u32;
-        of_product, of_left, of_identity, unused: f32;
+        of_product, of_left, of_identity: f32;
+        result_element: u32;
     }
 }
 

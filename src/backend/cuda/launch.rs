@@ -11,6 +11,8 @@ pub const BLOCK_FLOATS: usize = 4096;
 const TILE: usize = 128;
 /// The side of a tile of a matrix product, as in `kernels/matrix.cuh`.
 pub const SIDE: usize = 64;
+/// The 16-bit floats in a vector.
+pub const OCTET: usize = 8;
 
 const MAX_ARGUMENTS: usize = 8;
 const ARGUMENT_WORDS: usize = 32;
@@ -31,6 +33,11 @@ impl Grid {
     pub fn of_blocks(blocks: usize) -> Self {
         Self::new([blocks, 1, 1], [THREADS, 1])
     }
+}
+
+/// Whether each of the view's pixels starts at a whole vector of `lanes` elements.
+pub fn is_aligned(view: &View, lanes: usize) -> bool {
+    view.first.is_multiple_of(lanes) && view.stride.is_multiple_of(lanes)
 }
 
 /// A kernel's `blocks` per multiprocessor, and the pixels (`depth`) that a thread loads at once.
@@ -62,8 +69,7 @@ impl Traversal {
         multiprocessors: usize,
     ) -> Self {
         let lanes = 16 / covered.element.bytes();
-        let aligned =
-            |view: &View| view.first.is_multiple_of(lanes) && view.stride.is_multiple_of(lanes);
+        let aligned = |view: &View| is_aligned(view, lanes);
         let fills_vectors = !written || (covered.channels + covered.padding).is_multiple_of(lanes);
         let vectorized = fills_vectors && aligned(covered) && others.iter().all(aligned);
         Self::with_lanes(if vectorized { lanes } else { 1 }, covered, occupancy, multiprocessors)
@@ -99,6 +105,7 @@ impl Traversal {
 pub struct Launch {
     pub kernel: &'static CStr,
     pub grid: Grid,
+    pub is_early: bool,
     words: [u64; ARGUMENT_WORDS],
     /// The word at which each argument starts, followed by the first free word.
     starts: [u8; MAX_ARGUMENTS + 1],
@@ -108,12 +115,19 @@ pub struct Launch {
 impl Launch {
     pub fn new(kernel: &'static CStr, grid: Grid) -> Self {
         let (words, starts) = ([0; ARGUMENT_WORDS], [0; MAX_ARGUMENTS + 1]);
-        Self { kernel, grid, words, starts, arguments: 0 }
+        Self { kernel, grid, is_early: false, words, starts, arguments: 0 }
     }
 
     /// Starts a launch whose grid and first argument come from `traversal`.
     pub fn over(kernel: &'static CStr, traversal: Traversal) -> Self {
         Self::new(kernel, traversal.grid).with(traversal.argument)
+    }
+
+    /// Lets the launch overlap the end of the previous kernel, where the card can. The kernel must
+    /// start with `await_previous_kernel`.
+    #[must_use]
+    pub fn early(self) -> Self {
+        Self { is_early: true, ..self }
     }
 
     #[must_use]

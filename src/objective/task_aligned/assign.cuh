@@ -33,6 +33,9 @@ struct Head {
     float width, height, score_power, overlap_power, box_gain, class_gain, distance_gain;
     float first_weight, last_weight, padding;
 
+    // Once the targets are written, that room holds each anchor's box and distance losses.
+    DEVICE float2* regressions() const { return reinterpret_cast<float2*>(maxima); }
+
     DEVICE Corners in_pixels(const Truth& truth) const {
         return Corners::scaled(truth.rect, width, height);
     }
@@ -59,25 +62,36 @@ struct Anchor {
     DEVICE float centre(uint32_t axis) const { return float(axis == 0 ? column : row) + 0.5f; }
 
     // `mean` is the distance to that side, in strides.
-    DEVICE Bins bins(const Head& head, uint32_t side) const {
-        const uint32_t first = side * head.bins;
-        float largest = input.get(pixel, first), sum = 0.0f, moment = 0.0f;
-        if (head.bins == 1) return {largest, 1.0f, largest};
-        for (uint32_t bin = 1; bin < head.bins; ++bin)
-            largest = fmaxf(largest, input.get(pixel, first + bin));
-        for (uint32_t bin = 0; bin < head.bins; ++bin) {
-            const float weight = expf(input.get(pixel, first + bin) - largest);
+    template <class Access>
+    DEVICE Bins bins(Access access, const Head& head, uint32_t side) const {
+        const auto for_each_bin = [&](auto body) {
+            for (uint32_t bin = 0; bin < head.bins; bin += Access::Values::COUNT) {
+                const auto logits = access.load(input, pixel, side * head.bins + bin);
+                FOR_LANES(lane, logits) body(bin + lane, logits[lane]);
+            }
+        };
+        float largest = -INFINITY, sum = 0.0f, moment = 0.0f;
+        if (head.bins == 1) return {input.get(pixel, side), 1.0f, input.get(pixel, side)};
+        for_each_bin([&](uint32_t, float logit) { largest = fmaxf(largest, logit); });
+        for_each_bin([&](uint32_t bin, float logit) {
+            const float weight = expf(logit - largest);
             sum += weight;
             moment += weight * float(bin);
-        }
+        });
         return {largest, sum, moment / sum};
     }
 
+    DEVICE void all_bins(const Head& head, Bins (&sides)[4]) const {
+        with_access({0, 0, allows_vectors(input, head.bins), input.element}, [&](auto access) {
+#pragma unroll
+            for (uint32_t side = 0; side < 4; ++side) sides[side] = bins(access, head, side);
+        });
+    }
+
     // The predicted box, with cells of this size.
-    DEVICE Corners box(const Head& head, float across, float down) const {
-        return Corners::of(
-            (centre(0) - bins(head, 0).mean) * across, (centre(1) - bins(head, 1).mean) * down,
-            (centre(0) + bins(head, 2).mean) * across, (centre(1) + bins(head, 3).mean) * down);
+    DEVICE Corners box(const Bins (&sides)[4], float across, float down) const {
+        return Corners::of((centre(0) - sides[0].mean) * across, (centre(1) - sides[1].mean) * down,
+                           (centre(0) + sides[2].mean) * across, (centre(1) + sides[3].mean) * down);
     }
 
     DEVICE float rank(const Head& head, const Truth& truth, float overlap) const {
@@ -133,14 +147,23 @@ struct Best {
         bar = fmaxf(bar, float_from_bits(uint32_t(keys[count - 1][threadIdx.x] >> 32)));
     }
 
-    // Removes the best key of the whole block, and returns it.
-    DEVICE uint64_t pop() {
-        uint32_t top = 0;
-        for (uint32_t thread = 1; thread < PICK_THREADS; ++thread)
-            if (keys[0][thread] > keys[0][top]) top = thread;
-        const uint64_t key = keys[0][top];
-        for (uint32_t i = 0; i < count; ++i) keys[i][top] = i + 1 < count ? keys[i + 1][top] : 0;
-        return key;
+    // Calls `body(key)` for those of this thread's keys that are among the block's `count` best.
+    template <class Body>
+    DEVICE void for_each_winner(Body body) const {
+        for (uint32_t i = 0; i < count && keys[i][threadIdx.x] != 0; ++i) {
+            const uint64_t key = keys[i][threadIdx.x];
+            uint32_t better = 0;
+            // The columns descend, so a row without a better key is the last that matters.
+            for (uint32_t row = 0; row < count && better < count; ++row) {
+                const uint32_t before = better;
+#pragma unroll 16
+                for (uint32_t thread = 0; thread < PICK_THREADS; ++thread)
+                    better += keys[row][thread] > key;
+                if (better == before) break;
+            }
+            if (better >= count) return;
+            body(key);
+        }
     }
 };
 
@@ -150,7 +173,9 @@ DEVICE void decode(const Head& head, const Tensor* inputs, Labels labels, Match*
         matches[i] = {0, BACKGROUND, 0.0f, 0.0f};
         if (labels.count_of(image) == 0) return;
         const Anchor anchor = Anchor::numbered(inputs, image, uint32_t(i % head.anchors));
-        head.predictions[i] = anchor.box(head, head.width / float(anchor.input.width),
+        Bins sides[4];
+        anchor.all_bins(head, sides);
+        head.predictions[i] = anchor.box(sides, head.width / float(anchor.input.width),
                                          head.height / float(anchor.input.height));
     });
 }
@@ -180,13 +205,11 @@ DEVICE void pick(const Head& head, const Tensor* inputs, Labels labels, Match* m
             }
         }
         __syncthreads();
-        for (uint32_t i = 0; threadIdx.x == 0 && i < head.top_k; ++i) {
-            const uint64_t key = best.pop();
-            if (key == 0) break;
+        best.for_each_winner([&](uint64_t key) {
             Match& match = matches[size_t(image) * head.anchors + ~uint32_t(key)];
             atomic_add(&match.picks, 1);
             atomic_min(&match.truth, index);
-        }
+        });
         __syncthreads();
     }
 }
@@ -226,9 +249,20 @@ DEVICE void write_targets(const Head& head, Labels labels, Match* matches) {
     for (uint32_t first = 0; first < truths; first += head.anchors) {
         const uint32_t count = truths - first < head.anchors ? truths - first : head.anchors;
         const auto for_each_match = [&](auto body) {
-            for (uint32_t anchor = threadIdx.x; anchor < head.anchors; anchor += blockDim.x) {
-                Match& match = matches[anchor];
-                if (match.truth - first < count) body(anchor, match, maxima[match.truth - first]);
+            // Few anchors have a truth, so many are looked at with loads that overlap.
+            constexpr uint32_t DEPTH = 16;
+            for (uint32_t start = threadIdx.x; start < head.anchors; start += DEPTH * blockDim.x) {
+                uint32_t found = 0;
+#pragma unroll
+                for (uint32_t i = 0; i < DEPTH; ++i) {
+                    const uint32_t anchor = start + i * blockDim.x;
+                    const uint32_t truth = matches[anchor < head.anchors ? anchor : start].truth;
+                    found |= uint32_t(anchor < head.anchors && truth - first < count) << i;
+                }
+                for (uint32_t anchor = start; found != 0; anchor += blockDim.x, found /= 2) {
+                    if (found % 2 == 1)
+                        body(anchor, matches[anchor], maxima[matches[anchor].truth - first]);
+                }
             }
         };
         for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) maxima[i] = {0, 0, BACKGROUND};

@@ -56,6 +56,7 @@ impl GpuKernels for TaskAligned {
             Argument::Scalars,
             Argument::LossScale,
         ];
+        gpu.launch(c"task_aligned_regress", Threads::Indices(anchors), &arguments);
         let items = head.inputs[0].pixels() * head.inputs[0].channels;
         gpu.launch(c"task_aligned_loss", Threads::Sum { items, index }, &arguments);
     }

@@ -16,6 +16,7 @@
 // Blocks run in turn, so one copy serves them all.
 #define __shared__ static
 #define __syncthreads() grid::barrier(__FILE__, __LINE__)
+#define __syncwarp() __syncthreads()
 
 using grid::blockDim;
 using grid::blockIdx;
@@ -52,8 +53,5 @@ inline float __fmul_rn(float a, float b) {
     return product;
 }
 
-// The C library has its own `__expf`.
-#define __expf(x) expf(x)
-
-// Like the card's, it gives 0 for a divisor above 2^126.
-inline float __fdividef(float x, float y) { return fabsf(y) > 0x1p126f ? x * 0.0f : x / y; }
+inline void cudaGridDependencySynchronize() { ++grid::awaiting_threads; }
+inline void cudaTriggerProgrammaticLaunchCompletion() {}

@@ -1,7 +1,7 @@
 //! Loads the compiled kernels, and launches them.
 
 use super::status::check;
-use super::{Stream, sys};
+use super::{Stream, driver_version, sys};
 use crate::backend::cuda::launch::Launch;
 use crate::error::Result;
 use std::ffi::CStr;
@@ -18,7 +18,16 @@ pub struct Module(sys::Module);
 
 /// A handle to a kernel. The [`Module`] that it came from must outlive the handle.
 #[derive(Clone, Copy)]
-pub struct Function(sys::Function);
+pub struct Function {
+    handle: sys::Function,
+    /// Whether `Launch::early` has an effect.
+    may_start_early: bool,
+}
+
+/// `await_previous_kernel` does nothing in code for an older architecture, even on a newer card.
+const EARLY_LAUNCH_ARCHITECTURE: i32 = 90;
+/// The first driver whose graphs can hold an early launch.
+const EARLY_LAUNCH_DRIVER: u32 = 12030;
 
 impl Module {
     pub fn load() -> Result<Self> {
@@ -32,7 +41,16 @@ impl Module {
         let mut function = sys::Function::default();
         // SAFETY: the module is loaded, and the name is a C string.
         let result = unsafe { sys::cuModuleGetFunction(&raw mut function, self.0, name.as_ptr()) };
-        check(result, "find a kernel").map(|()| Function(function))
+        check(result, "find a kernel")?;
+        let mut architecture = 0;
+        // SAFETY: the handle is live, and the pointer is to a live integer.
+        let result = unsafe {
+            sys::cuFuncGetAttribute(&raw mut architecture, sys::FUNCTION_PTX_VERSION, function)
+        };
+        check(result, "describe a kernel")?;
+        let may_start_early =
+            architecture >= EARLY_LAUNCH_ARCHITECTURE && driver_version()? >= EARLY_LAUNCH_DRIVER;
+        Ok(Function { handle: function, may_start_early })
     }
 }
 
@@ -45,13 +63,24 @@ impl Drop for Module {
 
 impl Function {
     pub fn launch(self, launch: &Launch, stream: &Stream) -> Result<()> {
-        let ([gx, gy, gz], [bx, by]) = (launch.grid.blocks, launch.grid.threads);
+        let early = sys::LaunchAttribute {
+            id: sys::LAUNCH_PROGRAMMATIC_STREAM_SERIALIZATION,
+            padding: 0,
+            value: std::array::from_fn(|word| (word == 0).into()),
+        };
+        let config = sys::LaunchConfig {
+            blocks: launch.grid.blocks,
+            threads: [launch.grid.threads[0], launch.grid.threads[1], 1],
+            shared_bytes: 0,
+            stream: stream.0,
+            attributes: &raw const early,
+            attribute_count: (launch.is_early && self.may_start_early).into(),
+        };
         let mut pointers = launch.argument_pointers();
-        let (arguments, stream) = (pointers.as_mut_ptr(), stream.0);
         // SAFETY: the arguments are laid out as `abi` says that the kernel takes them, and are
         // copied before the call returns. Kernels touch device memory only.
         let result = unsafe {
-            sys::cuLaunchKernel(self.0, gx, gy, gz, bx, by, 1, 0, stream, arguments, null_mut())
+            sys::cuLaunchKernelEx(&raw const config, self.handle, pointers.as_mut_ptr(), null_mut())
         };
         check(result, "launch a kernel")
     }

@@ -33,6 +33,27 @@ pub type Device = i32;
 
 pub const CAPTURE_THREAD_LOCAL: u32 = 1;
 
+pub const FUNCTION_PTX_VERSION: u32 = 5;
+pub const LAUNCH_PROGRAMMATIC_STREAM_SERIALIZATION: u32 = 6;
+
+#[repr(C)]
+pub struct LaunchConfig {
+    pub blocks: [u32; 3],
+    pub threads: [u32; 3],
+    pub shared_bytes: u32,
+    pub stream: Stream,
+    pub attributes: *const LaunchAttribute,
+    pub attribute_count: u32,
+}
+
+#[repr(C, align(8))]
+pub struct LaunchAttribute {
+    pub id: u32,
+    pub padding: u32,
+    /// A union, whose members of type `int` are the first word.
+    pub value: [i32; 16],
+}
+
 macro_rules! functions {
     ($($(#[$only:meta])? $name:ident($($argument:ident: $type:ty),*);)*) => {$(
         $(#[$only])?
@@ -67,9 +88,10 @@ functions! {
     cuModuleLoadData(module: *mut Module, image: *const c_void);
     cuModuleGetFunction(function: *mut Function, module: Module, name: *const c_char);
     cuModuleUnload(module: Module);
-    cuLaunchKernel(
-        function: Function, gx: u32, gy: u32, gz: u32, bx: u32, by: u32, bz: u32, shared: u32,
-        stream: Stream, arguments: *mut *mut c_void, extra: *mut *mut c_void
+    cuFuncGetAttribute(value: *mut i32, attribute: u32, function: Function);
+    cuLaunchKernelEx(
+        config: *const LaunchConfig, function: Function, arguments: *mut *mut c_void,
+        extra: *mut *mut c_void
     );
 
     cuMemGetInfo_v2(free: *mut usize, total: *mut usize);

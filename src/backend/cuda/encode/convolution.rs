@@ -3,7 +3,7 @@
 use super::{Action, Convolution, Encoder, Grid, Launch, SIDE, StreamId, THREADS, abi};
 use crate::backend::Plan;
 use crate::backend::cuda::cudnn::{Direction, Operands, Problem};
-use crate::backend::cuda::launch::BLOCK_FLOATS;
+use crate::backend::cuda::launch::{BLOCK_FLOATS, OCTET};
 use crate::ops::{Conv, Element, Filter, Param, Pointwise, Shape, Target, View};
 
 /// A matrix product with fewer rows or columns than this would waste most of a tile.
@@ -92,6 +92,9 @@ fn padded_weight_shape(problem: &Problem) -> [usize; 2] {
 
 impl Encoder<'_> {
     pub(super) fn conv(&mut self, conv: &Conv) {
+        if self.direct_conv(conv) {
+            return;
+        }
         let (input, output) = (conv.input.assign(), conv.output.assign());
         self.convolve(Pass { direction: Direction::Forward, filter: &conv.filter, input, output });
         if conv.epilogue != Pointwise::IDENTITY || conv.residual.is_some() {
@@ -108,6 +111,9 @@ impl Encoder<'_> {
         out_grad: &View,
         input_gradient: &Target,
     ) {
+        if self.direct_backward_data(filter, out_grad, input_gradient) {
+            return;
+        }
         let (input, output) = (*input_gradient, out_grad.assign());
         self.convolve(Pass { direction: Direction::BackwardData, filter, input, output });
     }
@@ -134,13 +140,16 @@ impl Encoder<'_> {
     /// Computes the gradient into scratch memory, then adds it to the `f32` gradient array.
     pub(super) fn conv_backward_weights(&mut self, filter: &Filter, input: &View, out_grad: &View) {
         self.task.stream_id = StreamId::Side;
+        if self.direct_backward_weights(filter, input, out_grad) {
+            return;
+        }
         let (input, output) = (input.assign(), out_grad.assign());
         let pass = Pass { direction: Direction::BackwardWeights, filter, input, output };
         let [taps, channels] = pass.weight_shape();
         let gradients = self.gradient(filter.weights);
         let gradients = abi::Tensor::matrices(gradients, Element::F32, [1, taps, channels]);
-        let (add, scale) =
-            (Launch::new(c"add_weight_gradients", self.grid_1d(taps * channels)), self.loss_scale);
+        let grid = self.grid_1d((taps * channels).div_ceil(OCTET));
+        let (add, scale) = (Launch::new(c"add_weight_gradients", grid).early(), self.loss_scale);
         let add = |staged: abi::Tensor| add.clone().with(staged).with(gradients).with(scale);
 
         let splits = pass.splits(self.device.multiprocessors);
@@ -205,7 +214,7 @@ impl Encoder<'_> {
     }
 
     /// Reserves scratch memory that all weight gradients share, since they run one at a time.
-    fn side_scratch(&mut self, bytes: usize) -> abi::Address {
+    pub(super) fn side_scratch(&mut self, bytes: usize) -> abi::Address {
         let bytes = bytes.next_multiple_of(Plan::ALIGNMENT);
         self.side_scratch = self.side_scratch.max(bytes);
         let offset = (self.plan.prepared + self.plan.needs.prepared).saturating_sub(bytes);

@@ -1,8 +1,8 @@
 //! Encodes the ops that move, pool, multiply or drop elements.
 
-use super::{Encoder, Launch, Occupancy, abi};
+use super::{Encoder, Launch, Occupancy, Traversal, abi};
 use crate::backend::Store;
-use crate::ops::{Blend, Dropout, Pointwise, Reorder, Target, View, Window};
+use crate::ops::{Axis, Blend, Dropout, Pointwise, Reorder, Target, View, Window};
 use std::ffi::CStr;
 
 impl Encoder<'_> {
@@ -42,9 +42,8 @@ impl Encoder<'_> {
     pub(super) fn copy(&mut self, input: &View, output: &Target) {
         let traversal =
             self.traversal(&output.view, &[*input], Occupancy { depth: 2, ..Occupancy::DEFAULT });
-        self.launch(
-            Launch::over(c"copy", traversal).with(self.tensor(input)).with(self.target(output)),
-        );
+        let launch = Launch::over(c"copy", traversal).early();
+        self.launch(launch.with(self.tensor(input)).with(self.target(output)));
     }
 
     pub(super) fn max_pool(
@@ -55,13 +54,31 @@ impl Encoder<'_> {
         argmax: Option<View>,
     ) {
         let others: Vec<_> = argmax.into_iter().chain([*input]).collect();
-        self.launch(
-            Launch::over(c"max_pool", self.traversal(output, &others, Occupancy::DEFAULT))
-                .with(abi::Window::from(window))
-                .with(self.tensor(input))
-                .with(self.tensor(output))
-                .with(self.optional_tensor(argmax)),
-        );
+        let traversal = self.traversal(output, &others, Occupancy::DEFAULT);
+        let launch = match pools_quads(window, input, output, &traversal) {
+            true => Launch::over(c"max_pool_quads", traversal).early(),
+            false => Launch::over(c"max_pool", traversal).with(abi::Window::from(window)),
+        };
+        let launch = launch.with(self.tensor(input)).with(self.tensor(output));
+        self.launch(launch.with(self.optional_tensor(argmax)));
+    }
+
+    pub(super) fn max_pool_backward(
+        &mut self,
+        window: Window,
+        inputs @ [argmax, out_grad]: [View; 2],
+        input_gradient: &Target,
+    ) {
+        let (width, height) = (out_grad.width, out_grad.height);
+        let quads = View { width, height, ..input_gradient.view };
+        let traversal = self.traversal(&quads, &inputs, Occupancy::DEFAULT);
+        if !pools_quads(window, &input_gradient.view, &out_grad, &traversal) {
+            let window = abi::Window::from(window);
+            return self.map(c"max_pool_backward", |l| l.with(window), &inputs, input_gradient);
+        }
+        let launch = Launch::over(c"max_pool_quads_backward", traversal).early();
+        let launch = launch.with(self.tensor(&argmax)).with(self.tensor(&out_grad));
+        self.launch(launch.with(self.target(input_gradient)));
     }
 
     pub(super) fn reorder(&mut self, reorder: Reorder, input: &View, output: &Target) {
@@ -133,4 +150,11 @@ impl Encoder<'_> {
         };
         self.launch(launch.with(from).with(self.target(output)));
     }
+}
+
+/// Whether windows of 2 x 2 cover the input exactly, and the traversal takes vectors.
+fn pools_quads(window: Window, input: &View, output: &View, traversal: &Traversal) -> bool {
+    [window.y, window.x] == [Axis { size: 2, stride: 2, padding: 0, dilation: 1 }; 2]
+        && [input.height, input.width] == [2 * output.height, 2 * output.width]
+        && traversal.argument.vectorized != 0
 }

@@ -5,6 +5,9 @@ use crate::backend::Store;
 use crate::ops::{Argument, Gpu, LossSums, Threads};
 use std::ffi::CStr;
 
+/// The blocks on a multiprocessor of a kernel that sums. They are few, since ending one is costly.
+const SUM_BLOCKS: usize = 4;
+
 impl Encoder<'_> {
     fn with_arguments(&mut self, launch: Launch, arguments: &[Argument<'_>]) -> Launch {
         arguments.iter().fold(launch, |launch, argument| match *argument {
@@ -46,7 +49,7 @@ impl Gpu for Encoder<'_> {
                 Launch::over(kernel, self.traversal(&view, &[], Occupancy::DEFAULT))
             }
             Threads::Sum { items, .. } => {
-                let blocks = self.grid_1d(items).blocks[0] as usize;
+                let blocks = items.div_ceil(THREADS).min(SUM_BLOCKS * self.device.multiprocessors);
                 Launch::new(kernel, Grid::new([1, blocks, 1], [1, items.clamp(pairs, THREADS)]))
             }
         };

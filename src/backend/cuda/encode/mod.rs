@@ -5,6 +5,7 @@
 
 mod attention;
 mod convolution;
+mod direct;
 mod elementwise;
 mod head;
 mod inference;
@@ -107,6 +108,8 @@ pub fn encode(
     encoder.pack_weights();
     let Encoder { mut encoded, prepared, side_scratch, .. } = encoder;
     encoded.needs.prepared = prepared.used + side_scratch;
+    let on_side = |step: &usize| encoded.tasks[*step].stream_id == StreamId::Side;
+    encoded.needs.background = (0..encoded.tasks.len()).filter(on_side).collect();
     encoded.needs.tables = encoded.tables.len();
     encoded
 }
@@ -220,8 +223,7 @@ impl Encoder<'_> {
                 self.max_pool(*window, input, output, *argmax);
             }
             Op::MaxPoolBackward { window, argmax, output_gradient, input_gradient } => {
-                let (window, inputs) = (abi::Window::from(*window), [*argmax, *output_gradient]);
-                self.map(c"max_pool_backward", |l| l.with(window), &inputs, input_gradient);
+                self.max_pool_backward(*window, [*argmax, *output_gradient], input_gradient);
             }
             Op::AveragePool { window, input, output } => {
                 let window = abi::Window::from(*window);

@@ -16,7 +16,16 @@ impl Encoder<'_> {
         let traversal = Traversal::new(input, false, &[], MOMENTS, self.device.multiprocessors);
         let (tensor, partials) =
             (self.tensor(input), self.partials(traversal.grid, input.channels));
-        self.launch(Launch::over(c"sum_moments", traversal).with(tensor).with(partials));
+        self.launch(Launch::over(c"sum_moments", traversal).early().with(tensor).with(partials));
+        self.finish_moments(partials, tensor, statistics);
+    }
+
+    pub(super) fn finish_moments(
+        &mut self,
+        partials: abi::Partials,
+        tensor: abi::Tensor,
+        statistics: &Statistics,
+    ) {
         let means = self.gradient(statistics.norm.rolling_means);
         let variances = self.gradient(statistics.norm.rolling_variances);
         self.launch(
@@ -40,6 +49,7 @@ impl Encoder<'_> {
         let inputs: Vec<_> = residual.into_iter().chain([*input]).collect();
         self.launch(
             Launch::over(c"activate", self.traversal(output, &inputs, ACTIVATE))
+                .early()
                 .with(self.tensor(input))
                 .with(self.pointwise(pointwise))
                 .with(self.optional_tensor(residual))
@@ -64,6 +74,7 @@ impl Encoder<'_> {
         let traversal = self.traversal(&op.input_gradient.view, &[*input, *out_grad], BACKWARD);
         self.launch(
             Launch::over(c"activate_backward", traversal)
+                .early()
                 .with(self.tensor(input))
                 .with(self.pointwise(&op.pointwise))
                 .with(self.tensor(out_grad))
@@ -117,6 +128,7 @@ impl Encoder<'_> {
         let partials = self.partials(traversal.grid, input.channels);
         self.launch(
             Launch::over(c"sum_gradients", traversal)
+                .early()
                 .with(self.tensor(input))
                 .with(self.pointwise(pointwise))
                 .with(self.tensor(out_grad))
@@ -137,10 +149,10 @@ impl Encoder<'_> {
         const COLUMNS: usize = 4;
         let blocks = (partials.channels as usize).div_ceil(COLUMNS);
         let rows = (partials.rows as usize).min(THREADS / COLUMNS);
-        Launch::new(kernel, Grid::new([blocks, 1, 1], [COLUMNS, rows])).with(partials)
+        Launch::new(kernel, Grid::new([blocks, 1, 1], [COLUMNS, rows])).early().with(partials)
     }
 
-    fn pointwise(&self, pointwise: &Pointwise) -> abi::Pointwise {
+    pub(super) fn pointwise(&self, pointwise: &Pointwise) -> abi::Pointwise {
         let [biases, scales, means, inv_stds] = match pointwise.affine {
             Affine::Identity => [0; 4],
             Affine::Bias(biases) => [self.parameter(biases), 0, 0, 0],

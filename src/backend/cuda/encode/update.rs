@@ -4,6 +4,10 @@ use super::{Address, Encoder, Grid, Launch, SIDE, abi};
 use crate::backend::Store;
 use crate::backend::cuda::launch::BLOCK_FLOATS;
 use crate::ops::{Adam, Element, Optimizer, Param, Trainable, Update, muon};
+use std::cmp::Reverse;
+
+/// The side of a tile of a product of `f16` matrices, as in `kernels/muon.cuh`.
+const HALF_SIDE: usize = 128;
 
 impl Encoder<'_> {
     pub(super) fn update(&mut self, update: &Update) {
@@ -97,45 +101,75 @@ impl Encoder<'_> {
         let Some(end) = update.matrices().map(|tensor| tensor.param.range().end).max() else {
             return 0;
         };
-        let [mut x, mut next] = [(); 2].map(|()| self.workspace.take(end * size_of::<f32>()));
+        let element = if self.device.element == Element::F32 { Element::F32 } else { Element::F16 };
+        let mut reserve = |count: usize, element: Element| Array {
+            start: self.workspace.take(count * element.bytes()),
+            element,
+        };
+        // The first and the last X are `f32`, and lie in `exact`.
+        let (exact, mut next) = (reserve(end, Element::F32), reserve(end, element));
+        let halves = (element == Element::F16).then(|| reserve(end, element));
         let mut reserve_squares = |tensor: &Trainable| {
             let side = tensor.matrix_shape().into_iter().min().unwrap_or(0);
-            [(); 2].map(|()| self.workspace.take(side * side * size_of::<f32>()))
+            [(); 2].map(|()| reserve(side * side, element))
         };
         let squares: Vec<_> = update.matrices().map(&mut reserve_squares).collect();
 
         let momenta = self.layout.float(Store::MuonMomentum, 0);
         let begin = Launch::new(c"begin_muon", grid).with(optimizer).with(self.layout.scalars);
-        self.launch(begin.with(momenta).with(x));
-        let normalize = Launch::new(c"normalize_matrices", grid).with(optimizer);
-        self.launch(normalize.with(x).with(muon::EPSILON));
-        for _ in 0..muon::ITERATIONS {
+        self.launch(begin.with(momenta).with(exact.start));
+        let normalize = Launch::new(c"normalize_matrices", grid).with(optimizer).with(exact.start);
+        self.launch(normalize.with(halves.map_or(0, |array| array.start)).with(muon::EPSILON));
+        let mut x = halves.unwrap_or(exact);
+        for iteration in 1..=muon::ITERATIONS {
+            if iteration == muon::ITERATIONS && halves.is_some() {
+                next = exact;
+            }
             let products = |(tensor, &squares)| iteration_products(tensor, [x, next], squares);
             let products: Vec<_> = update.matrices().zip(&squares).map(products).collect();
             for stage in 0..3 {
-                self.multiply_matrices(products.iter().map(|all| all[stage]), optimizer.skipped);
+                let products = products.iter().map(|all| all[stage]).collect();
+                self.multiply_matrices(products, element, optimizer.skipped);
             }
             (x, next) = (next, x);
         }
-        x
+        x.start
     }
 
+    /// Launches products whose factors are all of `element`.
     fn multiply_matrices(
         &mut self,
-        products: impl Iterator<Item = abi::MatrixProduct>,
+        mut table: Vec<abi::MatrixProduct>,
+        element: Element,
         skipped: Address,
     ) {
-        let mut blocks = 0;
-        let place = |product: abi::MatrixProduct| {
-            let first_block = blocks as u32;
-            let tiles = |side: u32| (side as usize).div_ceil(SIDE);
-            blocks += tiles(product.rows) * tiles(product.columns);
-            abi::MatrixProduct { first_block, ..product }
+        let (kernel, side) = match element {
+            Element::F32 => (c"multiply_matrices", SIDE),
+            _ => (c"multiply_half_matrices", HALF_SIDE),
         };
-        let table: Vec<_> = products.map(place).collect();
-        let launch = Launch::new(c"multiply_matrices", Grid::of_blocks(blocks));
+        // The blocks that take longest start first.
+        table.sort_by_key(|product| Reverse(product.depth));
+        let mut blocks = 0;
+        for product in &mut table {
+            let tiles = |extent: u32| (extent as usize).div_ceil(side);
+            product.first_block = blocks as u32;
+            blocks += tiles(product.rows) * tiles(product.columns);
+        }
+        let launch = Launch::new(kernel, Grid::of_blocks(blocks));
         let launch = launch.with(self.table(&table)).with(table.len() as u32);
         self.launch(launch.with(skipped));
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Array {
+    start: Address,
+    element: Element,
+}
+
+impl Array {
+    fn from(self, index: usize) -> Self {
+        Self { start: self.start + (index * self.element.bytes()) as Address, ..self }
     }
 }
 
@@ -143,18 +177,20 @@ impl Encoder<'_> {
 /// hold every X and every next X, laid out like the parameters.
 fn iteration_products(
     tensor: &Trainable,
-    arrays: [Address; 2],
-    [gram, polynomial]: [Address; 2],
+    arrays: [Array; 2],
+    [gram, polynomial]: [Array; 2],
 ) -> [abi::MatrixProduct; 3] {
     let [rows, columns] = tensor.matrix_shape().map(|side| side as u32);
     let (short, long) = (rows.min(columns), rows.max(columns));
-    let [x, next] = arrays.map(|array| array + (tensor.param.offset * size_of::<f32>()) as Address);
-    let rows_of_x = abi::Factor { data: x, line_step: columns, depth_step: 1 };
-    let columns_of_x = abi::Factor { data: x, line_step: 1, depth_step: columns };
-    let symmetric = |data| abi::Factor { data, line_step: short, depth_step: 1 };
-    let product = |[left, right]: [abi::Factor; 2], result, [rows, columns, depth]: [u32; 3]| {
+    let [x, next] = arrays.map(|array| array.from(tensor.param.offset));
+    let rows_of_x = abi::Factor { data: x.start, line_step: columns, depth_step: 1 };
+    let columns_of_x = abi::Factor { data: x.start, line_step: 1, depth_step: columns };
+    let symmetric =
+        |array: Array| abi::Factor { data: array.start, line_step: short, depth_step: 1 };
+    let product = |[left, right]: [abi::Factor; 2], to: Array, [rows, columns, depth]: [u32; 3]| {
+        let (result, result_element) = (to.start, to.element as u32);
         let plain = abi::MatrixProduct { of_product: 1.0, ..abi::MatrixProduct::default() };
-        abi::MatrixProduct { left, right, result, rows, columns, depth, ..plain }
+        abi::MatrixProduct { left, right, result, result_element, rows, columns, depth, ..plain }
     };
     let (long_lines, last_factors) = match rows <= columns {
         true => (rows_of_x, [symmetric(polynomial), columns_of_x]),

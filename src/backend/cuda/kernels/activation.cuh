@@ -31,7 +31,7 @@ constexpr float SELU_SCALE = 1.0507f, SELU_ALPHA = 1.6732f;
 constexpr float GELU_LINEAR = 0.797885f, GELU_CUBIC = 0.035677f;
 
 DEVICE float logistic(float x) { return 1.0f / (1.0f + expf(-x)); }
-DEVICE float fast_logistic(float x) { return fast_reciprocal(1.0f + fast_exp(fminf(-x, 80.0f))); }
+DEVICE float fast_logistic(float x) { return fast_reciprocal(1.0f + fast_exp(-x)); }
 
 // With e = exp(x) and n = e (e + 2), tanh(softplus(x)) is n / (n + 2), which is 1 from x = 20 on.
 DEVICE float mish(float x) {

@@ -80,6 +80,7 @@ KERNEL weigh(Traversal traversal, Blend blend, Tensor input, Tensor output) {
 // Adds up the results of `sum_gradients`. Channels that share a weight count as one channel.
 KERNEL finish_blend_gradients(Partials partials, Blend blend, float* gradients,
                               const LossScale* loss_scale) {
+    await_previous_kernel();
     partials.total([&](uint32_t channel, float2 total) {
         gradients[blend.term * blend.width + channel] +=
             total.y * blend.gradient_factor(channel) / factor_of(loss_scale);

@@ -18,8 +18,7 @@ DEVICE void pack_unpadded(const Tensor& weights, const Tensor& packed, uint32_t 
         const Lanes<4> low = VectorAccess<F32>::load(weights, 0, i),
                        high = VectorAccess<F32>::load(weights, 0, i + 4);
         const Lanes<8> values{{low[0], low[1], low[2], low[3], high[0], high[1], high[2], high[3]}};
-        const auto word = [&](uint32_t index) { return VectorAccess<E>::word(values, index); };
-        *VectorAccess<E>::address(packed, 0, i) = uint4{word(0), word(1), word(2), word(3)};
+        *VectorAccess<E>::address(packed, 0, i) = VectorAccess<E>::pack(values);
     }
 }
 
@@ -42,13 +41,41 @@ KERNEL pack_weights(const Packing* table, uint32_t entries) {
 
 // Adds a weight gradient's `staged.images` partial sums (split-K) to `gradients`.
 KERNEL add_weight_gradients(Tensor staged, Tensor gradients, const LossScale* loss_scale) {
+    await_previous_kernel();
     const float unscale = 1.0f / factor_of(loss_scale);
-    for_each_index(size_t(gradients.pixels()) * gradients.channels, [&](uint32_t i) {
+    const size_t count = size_t(gradients.pixels()) * gradients.channels;
+    if (staged.images == 1 && staged.stride == gradients.stride && count % 8 == 0) {
+        return with_vectors(staged.element, [&](auto access) {
+            constexpr uint32_t LANES = decltype(access)::Values::COUNT;
+            for_each_index(count / LANES, [&](uint32_t i) {
+                const auto terms = access.load(staged, 0, i * LANES);
+                float4* sums = gradients.at<float4>(0, i * (LANES / 4));
+#pragma unroll
+                for (uint32_t lane = 0; lane < LANES; lane += 4) {
+                    const float4 old = sums[lane / 4];
+                    sums[lane / 4] = {old.x + unscale * terms[lane], old.y + unscale * terms[lane + 1],
+                                      old.z + unscale * terms[lane + 2],
+                                      old.w + unscale * terms[lane + 3]};
+                }
+            });
+        });
+    }
+    for_each_index(count, [&](uint32_t i) {
         const uint32_t tap = i / gradients.channels, channel = i % gradients.channels;
         float sum = 0.0f;
         for (uint32_t split = 0; split < staged.images; ++split)
             sum += staged.get(staged.pixel(split, 0, tap), channel);
         *gradients.at<float>(tap, channel) += sum * unscale;
+    });
+}
+
+// Adds the totals of `partials`, whose channels are pairs of weights, to `gradients`.
+KERNEL finish_weight_gradients(Partials partials, float2* gradients, const LossScale* loss_scale) {
+    await_previous_kernel();
+    partials.total([&](uint32_t pair, float2 total) {
+        const float unscale = 1.0f / factor_of(loss_scale);
+        gradients[pair].x += total.x * unscale;
+        gradients[pair].y += total.y * unscale;
     });
 }
 

@@ -72,6 +72,7 @@ KERNEL raw_outputs(Tensor input, size_t per_image, float* outputs) {
 }
 
 KERNEL finish_loss(Partials partials, uint32_t head, const Scalars* scalars, float* losses) {
+    await_previous_kernel();
     partials.total([&](uint32_t pair, float2 total) {
         float* sums = losses + size_t(scalars->first_loss + head) * SUMS;
         sums[2 * pair] = total.x;

@@ -45,6 +45,7 @@ KERNEL zero(Traversal traversal, Tensor output) {
 }
 
 KERNEL copy(Traversal traversal, Tensor input, Tensor output) {
+    await_previous_kernel();
     with_access(traversal, [&](auto access) {
         const uint32_t channel = first_channel_of_thread(access);
         const auto fetch = [&](uint32_t pixel) { return access.fetch(input, pixel, channel); };

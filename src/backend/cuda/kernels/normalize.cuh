@@ -26,6 +26,7 @@ struct Pointwise {
 // shift avoids cancellation when the mean is large.
 KERNEL sum_moments(Traversal traversal, Tensor input, Partials partials) {
     __shared__ Partials::Shared shared;
+    await_previous_kernel();
     with_access(traversal, [&](auto access) {
         const uint32_t channel = first_channel_of_thread(access);
         typename decltype(access)::Values pivot{}, sum{}, squares{};
@@ -48,12 +49,14 @@ struct MomentParameters {
     float epsilon;
 };
 
-// The gradient array also carries the updates of the rolling statistics.
+// The gradient array also carries the updates of the rolling statistics. If `input` has no data,
+// the distances were from 0.
 KERNEL finish_moments(Partials partials, Tensor input, Tensor moments, float* mean_gradients,
                       float* variance_gradients, MomentParameters options, const Scalars* scalars) {
+    await_previous_kernel();
     partials.total([&](uint32_t channel, float2 total) {
         const float n = float(input.pixels()), offset = total.x / n;
-        const float mean = input.get(0, channel) + offset;
+        const float mean = (input.data ? input.get(0, channel) : 0.0f) + offset;
         const float variance = clamp(total.y / n - offset * offset, 0.0f, INFINITY);
         moments.set(0, channel, mean);
         moments.set(1, channel, 1.0f / sqrtf(variance + options.epsilon));
@@ -66,18 +69,21 @@ KERNEL finish_moments(Partials partials, Tensor input, Tensor moments, float* me
 KERNEL activate(Traversal traversal, Tensor input, Pointwise pointwise, Tensor residual,
                 Tensor output) {
     __shared__ float2 affine[TILE];
+    await_previous_kernel();
     with_access(traversal, [&](auto access) {
         using Raw = typename decltype(access)::Raw;
         const uint32_t channel = first_channel_of_thread(access);
         typename decltype(access)::Values scale, shift;
-        per_channel(
-            access, traversal, affine, [&](uint32_t c) { return pointwise.scale_and_shift(c); },
-            scale, shift);
+        const auto prepare = [&] {
+            per_channel(
+                access, traversal, affine, [&](uint32_t c) { return pointwise.scale_and_shift(c); },
+                scale, shift);
+        };
         const auto fetch = [&](uint32_t pixel) {
             return Both<Raw>{access.fetch(input, pixel, channel),
                              residual.data ? access.fetch(residual, pixel, channel) : Raw{}};
         };
-        stream<2, ASCENDING>(access, traversal, fetch, [&](uint32_t pixel, Both<Raw> raw) {
+        stream<2, ASCENDING>(access, traversal, fetch, prepare, [&](uint32_t pixel, Both<Raw> raw) {
             auto x = access.unpack(raw.first);
             FOR_LANES(lane, x) x[lane] = x[lane] * scale[lane] + shift[lane];
             activate_lanes(pointwise.activation, x);
@@ -90,22 +96,26 @@ KERNEL activate(Traversal traversal, Tensor input, Pointwise pointwise, Tensor r
     });
 }
 
-// Calls `use(pixel, x, g, scale)`, with g the gradient at the activation's input.
-template <Order ORDER, class Access, class Use>
+// Calls `use(pixel, x, g, scale)`, with g the gradient at the activation's input. `prepare` is as in
+// `stream`.
+template <Order ORDER, class Access, class Prepare, class Use>
 DEVICE void stream_gradients(Access access, const Traversal& traversal, float2 (&affine)[TILE],
                              const Tensor& input, const Pointwise& pointwise,
-                             const Tensor& output_gradient, Use use) {
+                             const Tensor& output_gradient, Prepare prepare, Use use) {
     using Raw = typename Access::Raw;
     const uint32_t channel = first_channel_of_thread(access);
     typename Access::Values scale, shift;
-    per_channel(
-        access, traversal, affine, [&](uint32_t c) { return pointwise.scale_and_shift(c); }, scale,
-        shift);
+    const auto prepare_all = [&] {
+        per_channel(
+            access, traversal, affine, [&](uint32_t c) { return pointwise.scale_and_shift(c); },
+            scale, shift);
+        prepare();
+    };
     const auto fetch = [&](uint32_t pixel) {
         return Both<Raw>{access.fetch(input, pixel, channel),
                          access.fetch(output_gradient, pixel, channel)};
     };
-    stream<2, ORDER>(access, traversal, fetch, [&](uint32_t pixel, Both<Raw> raw) {
+    stream<2, ORDER>(access, traversal, fetch, prepare_all, [&](uint32_t pixel, Both<Raw> raw) {
         const auto x = access.unpack(raw.first);
         auto g = access.unpack(raw.second);
         apply_slopes(
@@ -120,6 +130,7 @@ TWO_INPUT_KERNEL sum_gradients(Traversal traversal, Tensor input, Pointwise poin
                             Tensor output_gradient, Partials partials) {
     __shared__ float2 affine[TILE];
     __shared__ Partials::Shared shared;
+    await_previous_kernel();
     with_access(traversal, [&](auto access) {
         using Values = typename decltype(access)::Values;
         Values sum{}, products{};
@@ -130,7 +141,7 @@ TWO_INPUT_KERNEL sum_gradients(Traversal traversal, Tensor input, Pointwise poin
             }
         };
         stream_gradients<DESCENDING>(access, traversal, affine, input, pointwise, output_gradient,
-                                   add);
+                                     [] {}, add);
         partials.write(shared, sum, products);
     });
 }
@@ -140,6 +151,7 @@ TWO_INPUT_KERNEL sum_gradients(Traversal traversal, Tensor input, Pointwise poin
 KERNEL finish_gradients(Partials partials, Pointwise pointwise, uint32_t pixels,
                         float* bias_gradients, float* scale_gradients, float2* corrections,
                         const LossScale* loss_scale) {
+    await_previous_kernel();
     partials.total([&](uint32_t channel, float2 total) {
         const float unscale = 1.0f / factor_of(loss_scale);
         if (bias_gradients) bias_gradients[channel] += total.x * unscale;
@@ -157,20 +169,23 @@ TWO_INPUT_KERNEL activate_backward(Traversal traversal, Tensor input, Pointwise 
                                 Tensor output_gradient, const float2* corrections,
                                 Tensor input_gradient) {
     __shared__ float2 affine[TILE], shared[TILE];
+    await_previous_kernel();
     with_access(traversal, [&](auto access) {
         using Values = typename decltype(access)::Values;
         Values slope, intercept;
-        const auto correction = [&](uint32_t c) {
-            return corrections ? corrections[c] : float2{0.0f, 0.0f};
+        const auto prepare = [&] {
+            const auto correction = [&](uint32_t c) {
+                return corrections ? corrections[c] : float2{0.0f, 0.0f};
+            };
+            per_channel(access, traversal, shared, correction, slope, intercept);
         };
-        per_channel(access, traversal, shared, correction, slope, intercept);
         const auto store = [&](uint32_t pixel, const Values& x, Values g, const Values& scale) {
             FOR_LANES(lane, g)
                 g[lane] = g[lane] * scale[lane] + (x[lane] * slope[lane] + intercept[lane]);
             access.store(input_gradient, pixel, first_channel_of_thread(access), g);
         };
         stream_gradients<ASCENDING>(access, traversal, affine, input, pointwise, output_gradient,
-                                  store);
+                                    prepare, store);
     });
 }
 

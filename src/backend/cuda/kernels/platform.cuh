@@ -1,4 +1,5 @@
-// Macros that declare kernels, and wrappers for every CUDA intrinsic used, except __syncthreads.
+// Macros that declare kernels, and wrappers for the CUDA intrinsics used, except the barriers and
+// those of `tensor_core.cuh`. For the test double, a whole block must reach each __syncwarp.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -16,8 +17,19 @@ constexpr uint32_t THREADS = 256;
 #define KERNEL extern "C" __global__ void __launch_bounds__(THREADS, 4)
 // Three blocks fit, for kernels that read two tensors and so need more registers.
 #define TWO_INPUT_KERNEL extern "C" __global__ void __launch_bounds__(THREADS, 3)
+// Two blocks fit, so that one can multiply while the other waits at a barrier.
+#define TWO_BLOCK_KERNEL extern "C" __global__ void __launch_bounds__(THREADS, 2)
 // For kernels that are short of registers rather than of bandwidth.
 #define HEAVY_KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
+
+// A kernel that starts with this may be launched with `Launch::early`: its blocks are then made
+// ready while the previous kernel ends, and wait here. From now on the next kernel's may follow.
+DEVICE void await_previous_kernel() {
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 900
+    cudaGridDependencySynchronize();
+    cudaTriggerProgrammaticLaunchCompletion();
+#endif
+}
 
 DEVICE float float_from_bits(uint32_t bits) { return __uint_as_float(bits); }
 DEVICE uint32_t bits_of(float value) { return __float_as_uint(value); }
@@ -45,9 +57,22 @@ DEVICE uint32_t pair_to_f16(float low, float high) {
     return bits_as<uint32_t>(__floats2half2_rn(low, high));
 }
 
-// These are a few ULPs less exact than `expf` and division, and several times as fast.
-DEVICE float fast_exp(float x) { return __expf(x); }
-DEVICE float fast_reciprocal(float x) { return __fdividef(1.0f, x); }
+// These are a few ULPs less exact than `expf` and division, and several times as fast. They take
+// subnormal numbers for 0, which `__expf` and `__fdividef` spend three more instructions to avoid.
+#ifdef __CUDA_ARCH__
+DEVICE float fast_exp(float x) {
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.44269504f));
+    return x;
+}
+DEVICE float fast_reciprocal(float x) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+#else
+DEVICE float flushed(float x) { return fabsf(x) < 0x1p-126f ? x * 0.0f : x; }
+DEVICE float fast_exp(float x) { return flushed(expf(x)); }
+DEVICE float fast_reciprocal(float x) { return flushed(1.0f / flushed(x)); }
+#endif
 
 // Rounded by itself, as on the host. The compiler would fuse a plain product with a sum.
 DEVICE float unfused_product(float a, float b) { return __fmul_rn(a, b); }

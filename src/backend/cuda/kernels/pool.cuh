@@ -41,25 +41,78 @@ DEVICE void for_readers(const Window& window, const Tensor& output, Position inp
     }
 }
 
+// The first largest of the values that each lane is offered, and its tap.
+template <class Values>
+struct Largest {
+    Values values;
+    uint32_t taps[Values::COUNT];
+
+    DEVICE void offer(const Values& x, uint32_t tap, bool first) {
+        FOR_LANES(lane, x)
+            if (first || x[lane] > values[lane]) {
+                values[lane] = x[lane];
+                taps[lane] = tap;
+            }
+    }
+
+    template <class Access>
+    DEVICE void store(Access access, const Tensor& output, const Tensor& argmax, uint32_t pixel,
+                      uint32_t channel) const {
+        access.store(output, pixel, channel, values);
+        if (!argmax.data) return;
+        Argmax<Values::COUNT> packed;
+        FOR_LANES(lane, values) packed.taps[lane] = uint16_t(taps[lane]);
+        *argmax_at(argmax, pixel, channel, values) = packed;
+    }
+};
+
 KERNEL max_pool(Traversal traversal, Window window, Tensor input, Tensor output, Tensor argmax) {
     for_each(traversal, [&](auto access, uint32_t pixel, uint32_t channel) {
-        typename decltype(access)::Values best{};
-        uint32_t taps[best.COUNT] = {};
+        Largest<typename decltype(access)::Values> largest{};
         bool first = true;
         for_sources(window, input, output.position(pixel), [&](uint32_t source, uint32_t tap) {
-            const auto x = access.load(input, source, channel);
-            FOR_LANES(lane, x)
-                if (first || x[lane] > best[lane]) {
-                    best[lane] = x[lane];
-                    taps[lane] = tap;
-                }
+            largest.offer(access.load(input, source, channel), tap, first);
             first = false;
         });
-        access.store(output, pixel, channel, best);
-        if (!argmax.data) return;
-        Argmax<best.COUNT> best_taps;
-        FOR_LANES(lane, best) best_taps.taps[lane] = uint16_t(taps[lane]);
-        *argmax_at(argmax, pixel, channel, best) = best_taps;
+        largest.store(access, output, argmax, pixel, channel);
+    });
+}
+
+// Where windows of 2 x 2 cover the input exactly, returns the pixel of an output's tap.
+DEVICE uint32_t cell_of_quad(const Tensor& output, uint32_t pixel, uint32_t tap) {
+    return 4 * pixel - 2 * (pixel % output.width) + tap / 2 * 2 * output.width + tap % 2;
+}
+
+// `max_pool` for such windows and VectorAccess, with all of a thread's loads under way at once.
+KERNEL max_pool_quads(Traversal traversal, Tensor input, Tensor output, Tensor argmax) {
+    await_previous_kernel();
+    with_vectors(traversal.element, [&](auto access) {
+        for_each(access, traversal, [&](auto, uint32_t pixel, uint32_t channel) {
+            Largest<typename decltype(access)::Values> largest{};
+#pragma unroll
+            for (uint32_t tap = 0; tap < 4; ++tap)
+                largest.offer(access.load(input, cell_of_quad(output, pixel, tap), channel), tap, tap == 0);
+            largest.store(access, output, argmax, pixel, channel);
+        });
+    });
+}
+
+// The traversal covers the output.
+KERNEL max_pool_quads_backward(Traversal traversal, Tensor argmax, Tensor output_gradient,
+                               Tensor input_gradient) {
+    await_previous_kernel();
+    with_vectors(traversal.element, [&](auto access) {
+        for_each(access, traversal, [&](auto, uint32_t pixel, uint32_t channel) {
+            const auto gradient = access.load(output_gradient, pixel, channel);
+            const auto best_taps = *argmax_at(argmax, pixel, channel, gradient);
+#pragma unroll
+            for (uint32_t tap = 0; tap < 4; ++tap) {
+                auto share = gradient;
+                FOR_LANES(lane, share)
+                    if (best_taps.taps[lane] != tap) share[lane] = 0.0f;
+                access.store(input_gradient, cell_of_quad(output_gradient, pixel, tap), channel, share);
+            }
+        });
     });
 }
 

@@ -124,18 +124,22 @@ struct VectorAccess {
         if constexpr (E == F16) return pair_to_f16(values[2 * index], values[2 * index + 1]);
     }
 
+    static DEVICE Raw pack(const Values& values) {
+        return {word(values, 0), word(values, 1), word(values, 2), word(values, 3)};
+    }
+
     static DEVICE void store(const Tensor& tensor, uint32_t pixel, uint32_t channel,
                              Values values) {
         if (tensor.accumulate) {
             const Values old = load(tensor, pixel, channel);
             FOR_LANES(lane, values) values[lane] += old[lane];
         }
-        if (channel + values.COUNT > tensor.channels) {
+        const int32_t real = int32_t(tensor.channels - channel);
+        if (real < int32_t(values.COUNT)) {
             FOR_LANES(lane, values)
-                if (channel + lane >= tensor.channels) values[lane] = 0.0f;
+                if (int32_t(lane) >= real) values[lane] = 0.0f;
         }
-        *address(tensor, pixel, channel) =
-            Raw{word(values, 0), word(values, 1), word(values, 2), word(values, 3)};
+        *address(tensor, pixel, channel) = pack(values);
     }
 };
 

@@ -13,13 +13,25 @@ struct Traversal {
     Element element;
 };
 
+template <class Body>
+DEVICE void with_vectors(Element element, Body body) {
+    if (element == BF16) return body(VectorAccess<BF16>{});
+    if (element == F16) return body(VectorAccess<F16>{});
+    body(VectorAccess<F32>{});
+}
+
 // Calls `body` with a VectorAccess if the operands allow it, else with a ScalarAccess.
 template <class Body>
 DEVICE void with_access(const Traversal& traversal, Body body) {
     if (!traversal.vectorized) return body(ScalarAccess{});
-    if (traversal.element == BF16) return body(VectorAccess<BF16>{});
-    if (traversal.element == F16) return body(VectorAccess<F16>{});
-    body(VectorAccess<F32>{});
+    with_vectors(traversal.element, body);
+}
+
+// Whether VectorAccess may read a tensor in runs of `run` channels, and write it if that is all of
+// its channels and their padding.
+DEVICE bool allows_vectors(const Tensor& tensor, uint32_t run) {
+    const uint32_t lanes = tensor.element == F32 ? 4 : 8;
+    return uintptr_t(tensor.data) % 16 == 0 && tensor.stride % lanes == 0 && run % lanes == 0;
 }
 
 template <class Access>
@@ -51,24 +63,36 @@ DEVICE void for_each(const Traversal& traversal, Body body) {
 enum Order { ASCENDING, DESCENDING };
 
 // Calls `use(pixel, fetch(pixel))` for this thread's pixels, with DEPTH fetches under way at once.
-template <uint32_t DEPTH, Order ORDER, class Access, class Fetch, class Use>
-DEVICE void stream(Access access, const Traversal& traversal, Fetch fetch, Use use) {
-    if (first_channel_of_thread(access) >= traversal.channels) return;
+// All threads call `prepare()` before any use, so that its loads overlap the first fetches.
+template <uint32_t DEPTH, Order ORDER, class Access, class Fetch, class Prepare, class Use>
+DEVICE void stream(Access access, const Traversal& traversal, Fetch fetch, Prepare prepare, Use use) {
+    const uint32_t end = first_channel_of_thread(access) < traversal.channels ? traversal.pixels : 0;
     const uint32_t step = gridDim.y * blockDim.y * DEPTH;
-    const auto pixel = [&](uint32_t n) { return ORDER == ASCENDING ? n : traversal.pixels - 1 - n; };
-    for (uint32_t n = blockIdx.y * blockDim.y * DEPTH + threadIdx.y; n < traversal.pixels;
-         n += step) {
-        decltype(fetch(0)) fetched[DEPTH];
+    const auto pixel = [&](uint32_t n) { return ORDER == ASCENDING ? n : end - 1 - n; };
+    uint32_t n = blockIdx.y * blockDim.y * DEPTH + threadIdx.y;
+    decltype(fetch(0)) fetched[DEPTH] = {};
+    const auto fetch_all = [&] {
 #pragma unroll
         for (uint32_t i = 0; i < DEPTH; ++i) {
             const uint32_t next = n + i * blockDim.y;
-            fetched[i] = fetch(pixel(next < traversal.pixels ? next : n));
+            fetched[i] = fetch(pixel(next < end ? next : n));
         }
+    };
+    if (n < end) fetch_all();
+    prepare();
+    while (n < end) {
 #pragma unroll
         for (uint32_t i = 0; i < DEPTH; ++i) {
-            if (n + i * blockDim.y < traversal.pixels) use(pixel(n + i * blockDim.y), fetched[i]);
+            if (n + i * blockDim.y < end) use(pixel(n + i * blockDim.y), fetched[i]);
         }
+        n += step;
+        if (n < end) fetch_all();
     }
+}
+
+template <uint32_t DEPTH, Order ORDER, class Access, class Fetch, class Use>
+DEVICE void stream(Access access, const Traversal& traversal, Fetch fetch, Use use) {
+    stream<DEPTH, ORDER>(access, traversal, fetch, [] {}, use);
 }
 
 template <class Raw>
@@ -99,18 +123,28 @@ struct Partials {
 
     using Shared = float2[THREADS * 8];
 
-    // Sums `x` and `y` over this block's rows of threads, and writes the block's partial sums.
-    template <class Values>
-    DEVICE void write(Shared& shared, const Values& x, const Values& y) const {
+    // Sums `x` and `y` over this block's rows of threads, and calls `use(channel, sums)` for each
+    // channel of its tile.
+    template <class Values, class Use>
+    static DEVICE void sum_rows(Shared& shared, const Values& x, const Values& y, Use use) {
         const uint32_t tile = blockDim.x * x.COUNT, thread = thread_in_block();
         FOR_LANES(lane, x) shared[lane * THREADS + thread] = float2{x[lane], y[lane]};
         __syncthreads();
-        const uint32_t lane = thread / blockDim.x, column = thread % blockDim.x;
-        const uint32_t channel = blockIdx.x * tile + column * x.COUNT + lane;
-        if (thread >= tile || channel >= channels) return;
-        sums[size_t(blockIdx.y) * channels + channel] =
-            add_up(shared + lane * THREADS + column, blockDim.y, blockDim.x);
+        if (thread >= tile) return;
+        use(blockIdx.x * tile + threadIdx.x * x.COUNT + threadIdx.y,
+            add_up(shared + threadIdx.y * THREADS + threadIdx.x, blockDim.y, blockDim.x));
     }
+
+    // Writes this block's partial sums of `x` and `y`.
+    template <class Values>
+    DEVICE void write(Shared& shared, const Values& x, const Values& y) const {
+        sum_rows(shared, x, y, [&](uint32_t channel, float2 sum) {
+            if (channel < channels) sums[size_t(blockIdx.y) * channels + channel] = sum;
+        });
+    }
+
+    // This block's row, for sums of single floats, of which each two count as a channel.
+    DEVICE float* floats_of_block() const { return &sums[size_t(blockIdx.y) * channels].x; }
 
     // Calls `use(channel, total)` once for each channel. A block's columns are channels.
     template <class Use>

@@ -11,10 +11,13 @@ impl Tolerance {
     pub fn new(data: &CaseData, element: Element, tf32: bool) -> Self {
         let convolves = data.program.ops().any(|op| op.info().flops > 0);
         let has_tensors = !data.program.ops().all(|op| op.views().is_empty());
+        let orthogonalizes = |op: &Op| matches!(op, Op::Update(it) if it.matrices().count() > 0);
         Self(match element {
             // Allows for a few roundings, each of 2^-8 in bfloat16 or 2^-11 in float16 and TF32.
             Element::Bf16 if has_tensors => 2.5e-2,
             Element::F16 if has_tensors => 4e-3,
+            // Muon's iterations may round to float16. Its step is a hundredth of a weight.
+            Element::Bf16 | Element::F16 if data.program.ops().any(orthogonalizes) => 3e-4,
             _ if convolves && tf32 => 4e-3,
             // Winograd's transforms lose one decimal digit of precision.
             _ if convolves => 2e-4,

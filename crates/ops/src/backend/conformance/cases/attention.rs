@@ -28,6 +28,18 @@ pub(super) fn add(suite: &mut Suite) {
         _ => rng.below(5) as f32 - 2.0,
     };
     add_both_passes(suite, "large scores, ", ([1, 6, 7], [1, 4, 8]), (Layout::Packed, true), large);
+
+    // More of what suits tensor cores.
+    let draw: Draw = |rng, _| rng.uniform(-2.0, 2.0);
+    add_both_passes(suite, "", ([2, 11, 13], [2, 24, 40]), (Layout::Aligned, true), draw);
+    add_both_passes(suite, "", ([1, 8, 16], [1, 8, 8]), (Layout::Packed, false), draw);
+    let far_below: Draw = |rng, channel| match channel {
+        0 => 32.0,
+        16 => -16.0,
+        _ => rng.below(3) as f32 - 1.0,
+    };
+    let shape = ([1, 5, 13], [1, 16, 8]);
+    add_both_passes(suite, "scores far below 0, ", shape, (Layout::Packed, false), far_below);
 }
 
 fn add_both_passes(
@@ -41,14 +53,19 @@ fn add_both_passes(
     let [from, to] = [attention.input_channels(), attention.output_channels()]
         .map(|channels| [images, height, width, channels]);
     let name = format!("{prefix}{from:?}, {attention:?}");
-    suite.add("Attention", &name, layout, move |b: &mut Builder| {
+    // The quick suite also gets the widths of YOLO11's heads, for which a GPU has other kernels.
+    let quick = [key_width, value_width] == [32, 64];
+    let forward = suite.add("Attention", &name, layout, move |b: &mut Builder| {
         let (input, output) = (b.input_of(from, draw), b.output(to));
         b.push(Op::Attention { attention, input, output });
     });
-    suite.add("AttentionBackward", format!("{name}, {}", mode(accumulate)), layout, move |b| {
+    forward.quick |= quick;
+    let name = format!("{name}, {}", mode(accumulate));
+    let backward = suite.add("AttentionBackward", name, layout, move |b| {
         b.pass = Pass::Backward;
         let (input, output_gradient) = (b.input_of(from, draw), b.input(to));
         let input_gradient = b.target(from, accumulate);
         b.push(Op::AttentionBackward { attention, input, output_gradient, input_gradient });
     });
+    backward.quick |= quick;
 }

@@ -114,7 +114,16 @@ const GEOMETRIES: &[Geometry] = &[
     conv([2, 6, 5, 64], 3, 1, 1),
     conv([2, 6, 5, 16], 4, 1, 1),
     conv([2, 7, 13, 80], 80, 3, 1).grouped(80),
+    // Stems and depthwise layers with more than one tile of filters or channels.
+    conv([2, 27, 25, 1], 40, 3, 1),
+    conv([3, 41, 45, 3], 48, 3, 2).padded(0),
+    conv([2, 9, 18, 136], 136, 3, 1).grouped(136),
+    conv([1, 6, 9, 16], 16, 3, 1).grouped(16).padded(0),
+    conv([1, 4, 1, 8], 8, 3, 1).grouped(8).padded(2),
 ];
+
+/// The geometries of the quick suite: a plain one, a stem and a depthwise one.
+const QUICK: [usize; 3] = [0, 1, 27];
 
 /// What is fused after the convolution's sum.
 #[derive(Clone, Copy, Debug)]
@@ -142,6 +151,7 @@ pub(super) fn add(suite: &mut Suite) {
     for (i, &geometry) in GEOMETRIES.iter().enumerate() {
         let (layout, accumulate) = variation(i);
         let small = geometry.input.iter().product::<usize>() < 1000;
+        let quick = QUICK.contains(&i);
         let fused = FUSED[i % FUSED.len()];
         let trained = if i % 3 == 2 { FUSED[i / 3 % FUSED.len()] } else { Epilogue::Statistics };
         for (epilogue, pass) in [(fused, Pass::Forward), (trained, Pass::Backward)] {
@@ -152,24 +162,26 @@ pub(super) fn add(suite: &mut Suite) {
                 forward(b, &geometry, epilogue);
                 b.pass = pass;
             });
-            (case.quick, case.rerun) = (i == 0, small && i % 3 == 0);
+            (case.quick, case.rerun) = (quick, small && i % 3 == 0);
         }
 
         let name = format!("{}, {}", geometry.name(), mode(accumulate));
-        suite.add("ConvBackwardData", name, layout, move |b| {
+        let data = suite.add("ConvBackwardData", name, layout, move |b| {
             b.for_convolution();
             b.pass = Pass::Backward;
             let (filter, output_gradient) = (geometry.filter(b), b.input(geometry.output()));
             let input_gradient = b.target(geometry.input, accumulate);
             b.push(Op::ConvBackwardData { filter, output_gradient, input_gradient });
         });
-        suite.add("ConvBackwardWeights", geometry.name(), layout, move |b| {
+        data.quick = quick;
+        let weights = suite.add("ConvBackwardWeights", geometry.name(), layout, move |b| {
             b.for_convolution();
             b.pass = Pass::Backward;
             let (filter, input) = (geometry.filter(b), b.input(geometry.input));
             let output_gradient = b.input(geometry.output());
             b.push(Op::ConvBackwardWeights { filter, input, output_gradient });
         });
+        weights.quick = quick;
     }
     suite.add("Conv", "from one slice of a buffer into another", Layout::Packed, within_one_buffer);
 

@@ -80,7 +80,7 @@ fn add_trainable(b: &mut Builder, len: usize, matrix_rows: usize) -> Trainable {
 }
 
 fn large_matrices(b: &mut Builder) {
-    let shapes = [[70, 400], [150, 133]];
+    let shapes = [[70, 400], [150, 133], [136, 200], [200, 72]];
     let tensors = shapes.map(|[rows, columns]| add_trainable(b, rows * columns, rows)).to_vec();
     let (optimizer, rolling) = (Optimizer::MuSgd, Vec::new());
     b.pass = Pass::Update;
