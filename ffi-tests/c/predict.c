@@ -89,6 +89,22 @@ static void images_of_any_sizes_go_in_one_call(void) {
     release(net);
 }
 
+static void bytes_give_the_boxes_of_their_floats(void) {
+    network *net = darknet_load(CFG, WEIGHTS, 1, -1, 1);
+    const int area = wide.w * wide.h;
+    unsigned char *bytes = malloc(3 * area);
+    for (int i = 0; i < 3 * area; ++i) bytes[i] = wide.data[(2 - i % 3) * area + i / 3] * 255 + 0.5f;
+    darknet_byte_image frame = {wide.w, wide.h, 3, 1, bytes};
+    det_num_pair *found = darknet_detect_bytes(net, &frame, 1, 0.4f, 0.3f, 1);
+    CHECK(found && found->num == 1 && finds_shapes(found->dets, 1, 1));
+    free_batch_detections(found, 1);
+    frame.c = 1;
+    CHECK(!darknet_detect_bytes(net, &frame, 1, 0.4f, 0.3f, 1));
+    CHECK(strstr(darknet_last_error(), "the network takes 3 channels"));
+    free(bytes);
+    release(net);
+}
+
 static void other_heads_fill_their_own_fields(void) {
     int count, blanks;
     network *net = load_network_custom("gaussian.cfg", NULL, 0, 1);
@@ -188,6 +204,7 @@ int main(void) {
     a_network_by_value_has_live_outputs();
     batches_may_outgrow_the_one_loaded();
     images_of_any_sizes_go_in_one_call();
+    bytes_give_the_boxes_of_their_floats();
     other_heads_fill_their_own_fields();
     suppression_follows_its_kind();
     detections_become_json_and_pictures();

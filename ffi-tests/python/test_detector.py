@@ -41,6 +41,7 @@ def test_paths_and_arrays(detector):
     assert_red_square(found)
     assert detector.detect(Image.fromarray(red_square())) == found
     assert detector.detect(red_square()[..., ::-1], bgr=True) == found
+    assert detector.detect(red_square()[..., ::-1].copy(), bgr=True) == found
     assert detector.detect(np.dstack([red_square(), np.zeros((128, 128), np.uint8)])) == found
     assert detector.detect(red_square().astype(np.float32) / 255) == found
     assert detector.detect(np.full((9, 9), 128, np.uint8)) == []

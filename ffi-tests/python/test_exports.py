@@ -38,6 +38,7 @@ def test_the_packages_structs_match_the_header():
         "detection": _library.DETECTION,
         "det_num_pair": _library.DETNUMPAIR,
         "image": _library.IMAGE,
+        "darknet_byte_image": _library.ByteImage,
         "metadata": _library.METADATA,
         "network": _library.Network,
         "darknet_job": _library.Job,

@@ -27,6 +27,7 @@ from ._classic import (
 from ._library import (
     CHECKPOINTS,
     IMAGE,
+    ByteImage,
     DarknetError,
     DETNUMPAIRPtr,
     FloatPtr,
@@ -42,8 +43,12 @@ from ._library import (
 from ._log import DarknetWarning
 
 _load = bind_checked("darknet_load", c_void_p, c_char_p, c_char_p, c_int, c_int, c_int)
+_DETECT_OPTIONS = c_int, c_float, c_float, c_int
 _detect = bind_checked(
-    "darknet_detect", DETNUMPAIRPtr, c_void_p, ct.POINTER(IMAGE), c_int, c_float, c_float, c_int
+    "darknet_detect", DETNUMPAIRPtr, c_void_p, ct.POINTER(IMAGE), *_DETECT_OPTIONS
+)
+_detect_bytes = bind_checked(
+    "darknet_detect_bytes", DETNUMPAIRPtr, c_void_p, ct.POINTER(ByteImage), *_DETECT_OPTIONS
 )
 _load_image = bind_checked("load_image", IMAGE, c_char_p, c_int, c_int, c_int)
 _get_labels = bind_checked("get_labels", ct.POINTER(c_char_p), c_char_p)
@@ -165,11 +170,15 @@ class Detector:
         remaining = iter(images)
         while batch := list(islice(remaining, self._batch)):
             with ExitStack() as cleanup:
-                inputs = [self._to_c_image(image, bgr, cleanup) for image in batch]
-                array = (IMAGE * len(inputs))(*inputs)
-                found = _detect(ct.byref(self._network), array, len(inputs), *options)
-                cleanup.callback(free_batch_detections, found, len(inputs))
-                results += (self._from_c(pair.dets[: pair.num]) for pair in found[: len(inputs)])
+                network, count = ct.byref(self._network), len(batch)
+                packed = [self._to_byte_image(image, bgr) for image in batch]
+                if all(packed):
+                    found = _detect_bytes(network, (ByteImage * count)(*packed), count, *options)
+                else:
+                    inputs = [self._to_c_image(image, bgr, cleanup) for image in batch]
+                    found = _detect(network, (IMAGE * count)(*inputs), count, *options)
+                cleanup.callback(free_batch_detections, found, count)
+                results += (self._from_c(pair.dets[: pair.num]) for pair in found[:count])
         return results
 
     def close(self) -> None:
@@ -184,6 +193,14 @@ class Detector:
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Detector cannot be pickled or copied; make one in each process")
+
+    def _to_byte_image(self, image: object, bgr: bool) -> ByteImage | None:
+        """Points to a colour image that the library can read as it is, such as a frame of video."""
+        if not (isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.size > 0):
+            return None
+        if image.shape[2:] != (3,) or self._network.c != 3 or not image.flags.c_contiguous:
+            return None
+        return ByteImage(image.shape[1], image.shape[0], 3, bgr, image.ctypes.data)
 
     def _to_c_image(self, image: StrPath | ArrayLike, bgr: bool, cleanup: ExitStack) -> IMAGE:
         if isinstance(image, str | os.PathLike):

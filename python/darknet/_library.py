@@ -59,6 +59,16 @@ class IMAGE(ct.Structure):
     _fields_ = (("w", ct.c_int), ("h", ct.c_int), ("c", ct.c_int), ("data", FloatPtr))
 
 
+class ByteImage(ct.Structure):
+    _fields_ = (
+        ("w", ct.c_int),
+        ("h", ct.c_int),
+        ("c", ct.c_int),
+        ("bgr", ct.c_int),
+        ("data", ct.c_void_p),
+    )
+
+
 class METADATA(ct.Structure):
     _fields_ = (("classes", ct.c_int), ("names", ct.POINTER(ct.c_char_p)))
 

@@ -30,6 +30,17 @@ fn prints_draws_and_records_as_darknet_does() {
 }
 
 #[test]
+fn speed_times_whole_frames_of_an_image() {
+    let project = squares::project();
+    let words = "speed net.cfg 3 images/1.ppm -weights net.weights -batch 2 -thresh";
+    let run = project.succeed(&format!("{words} 0.5"));
+    ["\n6 evals, ", " Hz\n2 boxes kept of 2\n"]
+        .iter()
+        .for_each(|part| assert_has(&run.stdout, part));
+    assert_has(&project.succeed(&format!("{words} 0.8")).stdout, "\n1 boxes kept of ");
+}
+
+#[test]
 fn a_letterbox_is_undone() {
     let project = squares::project();
     project.write("wide.ppm", picture(4, 2, &[((1, 1), RED)]));
