@@ -200,6 +200,22 @@ fn check_too_many_boxes(open: Open<'_>, tolerance: f32) {
     assert!(on_device == 2 && boxes > 1000, "{boxes} boxes in {on_device} images");
 }
 
+/// Objectness and the last class are the same everywhere, so the classes before it break the ties.
+fn check_ties(open: Open<'_>, tolerance: f32) {
+    let model = model(&format!(
+        "[net] width=64 height=48 channels=3 [conv] filters=16 stride=4 activation=linear {YOLO}"
+    ));
+    let (settings, size) = (variations(&model, 0.1), model.net.input.size());
+    let (runs, mut session) = (settings.len(), session(model, open, vec![size], 1));
+    randomize(&mut session);
+    let weights = session.model().parameters.tensors[1].param.offset;
+    for filter in [4, 7, 12, 15] {
+        session.backend().write(Store::Parameters, weights + 3 * filter, &[0.0; 3]).unwrap();
+    }
+    let [on_device, boxes] = compare(&mut session, &[noise(64, 48)], settings, tolerance);
+    assert!(on_device == runs && boxes > 100 * runs, "{boxes} boxes in {on_device} runs");
+}
+
 /// The network's output is its input, which the device has resized.
 fn check_resizing(open: Open<'_>, tolerance: f32) {
     let model = model("[net] width=40 height=24 channels=3 [upsample] stride=1");
@@ -255,6 +271,11 @@ fn every_objective_describes_the_boxes_that_it_decodes() {
 }
 
 #[test]
+fn equal_scores_are_ranked_as_on_the_host() {
+    check_ties(&reference, 0.0);
+}
+
+#[test]
 fn an_image_with_too_many_boxes_is_decoded_on_the_host() {
     check_too_many_boxes(&reference, 0.0);
 }
@@ -277,6 +298,7 @@ fn gpu_resizes_and_finds_boxes_as_the_host_does() {
     let is_f32 = gpu().constraints().element == crate::ops::Element::F32;
     check_resizing(&gpu, if is_f32 { 1e-4 } else { 4e-3 });
     check_objectives(&gpu, GPU_TOLERANCE);
+    check_ties(&gpu, GPU_TOLERANCE);
     check_too_many_boxes(&gpu, GPU_TOLERANCE);
 }
 
