@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs whatever `make test` needs and does not find: Debian's packages for the whole system,
-# Python's into .venv, and NVIDIA's compiler and headers from conda-forge into build/.
+# Python's into .venv, and into build/, NVIDIA's compiler from conda-forge and its cuDNN wheels.
 set -eu
 
 packages="g++ pkg-config python3-venv clang libclang-dev libopencv-dev libopenmpi-dev openmpi-bin
@@ -16,10 +16,16 @@ fi
 
 sh tools/install-python.sh tools/requirements.txt
 
-if command -v micromamba >/dev/null; then
-    install() { micromamba create --quiet --yes --channel conda-forge --prefix "$@"; }
-    [ -n "${NVCC:-}" ] || [ -x build/cuda/bin/nvcc ] ||
-        install "$PWD/build/cuda" cuda-version=12.9 cuda-nvcc-impl cuda-driver-dev_linux-64
-    [ -n "${CUDNN_HOME:-}" ] || [ -e build/cudnn/include/cudnn.h ] ||
-        install "$PWD/build/cudnn" --no-deps libcudnn-dev=9.10 libcudnn=9.10
+if [ -z "${NVCC:-}" ] && [ ! -x build/cuda/bin/nvcc ]; then
+    command -v micromamba >/dev/null || exit 0
+    micromamba create --quiet --yes --channel conda-forge --prefix "$PWD/build/cuda" \
+        cuda-version=12.9 cuda-nvcc-impl cuda-driver-dev_linux-64
+fi
+
+# Not into .venv, where a GPU build would find them in every test.
+if ! cmp -s tools/cudnn-requirements.txt build/wheels/requirements.txt; then
+    rm -rf build/wheels
+    .venv/bin/pip install --quiet --disable-pip-version-check --no-deps --target build/wheels \
+        --requirement tools/cudnn-requirements.txt
+    cp tools/cudnn-requirements.txt build/wheels/requirements.txt
 fi

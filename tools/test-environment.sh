@@ -4,7 +4,7 @@
 python=$PWD/.venv/bin/python
 built=$(realpath -m "${CARGO_TARGET_DIR:-target}/release")
 [ -n "${NVCC:-}" ] || [ ! -x build/cuda/bin/nvcc ] || export NVCC="$PWD/build/cuda/bin/nvcc"
-[ -n "${CUDNN_HOME:-}" ] || [ ! -d build/cudnn ] || export CUDNN_HOME="$PWD/build/cudnn"
+export CUDNN_HOME="$PWD/build/wheels/nvidia/cudnn"
 export DARKNET_CUDA_ARCHS="${DARKNET_CUDA_ARCHS:-80}"
 
 # Says that some tests cannot run here. That is a failure where nothing may be skipped.
@@ -17,11 +17,11 @@ skip() {
 release="--release --locked --features opencv"
 checked="--locked --features mpi"
 has_cuda=false
-if [ -n "${NVCC:-}" ] && [ -n "${CUDNN_HOME:-}" ]; then
+if [ -n "${NVCC:-}" ]; then
     has_cuda=true
     checked="$checked,cuda"
 else
-    skip "the CUDA tests: they need micromamba, or NVCC and CUDNN_HOME"
+    skip "the CUDA tests: they need micromamba, or NVCC"
 fi
 
 step() {

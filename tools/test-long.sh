@@ -17,8 +17,13 @@ step "The budget against the measured peak, and the soak"
 "$python" tools/soak/crowd.py "$built/darknet"
 "$python" tools/soak/soak.py "$built/darknet" --plot build/soak.png
 
-step "The CUDA kernels for every architecture"
-! $has_cuda || DARKNET_CUDA_ARCHS='' cargo check $checked
+if $has_cuda; then
+    step "Every cfg in the real cuDNN and every kernel, for five cards"
+    LD_LIBRARY_PATH=$CUDNN_HOME/lib cargo test $checked --workspace --lib -- --ignored --nocapture \
+        every_cfg_has_engines_on_every_card kernels_fit_every_card
+    step "The CUDA kernels for every architecture"
+    DARKNET_CUDA_ARCHS='' cargo check $checked
+fi
 
 step "Fuzzing"
 fuzz/run

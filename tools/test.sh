@@ -31,9 +31,11 @@ cargo check --locked --examples --manifest-path fuzz/Cargo.toml --target-dir "${
 step "With overflow checks, pure-Rust images, CUDA and MPI"
 cargo_test $checked --workspace --lib --test cli
 if $has_cuda; then
-    step "The CUDA backend on the test double, and its descriptors in the real cuDNN"
+    step "The CUDA backend on the test double"
     tests/cuda-double/check.sh $checked --workspace
-    LD_LIBRARY_PATH=$CUDNN_HOME/lib cargo test $checked --workspace --lib -- --ignored cudnn_accepts
+    step "The real cuDNN's engines, and the kernels' registers, for cards that are absent"
+    LD_LIBRARY_PATH=$CUDNN_HOME/lib cargo test $checked --workspace --lib --test cli -- --ignored \
+        real_cudnn kernels_fit_the_cards_that_run_sm_80
 fi
 
 step "The release build, with OpenCV"

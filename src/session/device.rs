@@ -51,11 +51,11 @@ impl Device {
     }
 }
 
-/// What is known of the machine's GPUs. In a build without CUDA, each function gives `None`.
+/// What is known of the machine's GPUs. In a build without CUDA, each gives `None` or an error.
 #[cfg(feature = "cuda")]
 pub mod gpu {
     use super::{Backend, Result};
-    use crate::backend::cuda::{self, Cuda, Precision};
+    use crate::backend::cuda::{self, AbsentCard, Cuda, Precision};
 
     pub fn count() -> Option<Result<usize>> {
         Some(cuda::device_count())
@@ -65,9 +65,18 @@ pub mod gpu {
         Some(cuda::device_name(index))
     }
 
+    pub fn has_display(index: usize) -> Result<bool> {
+        cuda::has_display(index)
+    }
+
     /// The line of CUDA and cuDNN versions that Darknet prints at start.
     pub fn banner() -> Option<Result<String>> {
         Some(cuda::banner())
+    }
+
+    /// A backend that only plans, for a card that need not be in the machine.
+    pub fn absent(name: &str) -> Result<Box<dyn Backend>> {
+        Ok(Box::new(AbsentCard::named(name, Precision::configured()?)?))
     }
 
     pub(super) fn open(index: usize) -> Result<Box<dyn Backend>> {
@@ -92,7 +101,19 @@ pub mod gpu {
         None
     }
 
+    pub fn has_display(_index: usize) -> Result<bool> {
+        Err(unsupported())
+    }
+
+    pub fn absent(_name: &str) -> Result<Box<dyn Backend>> {
+        Err(unsupported())
+    }
+
     pub(super) fn open(_index: usize) -> Result<Box<dyn Backend>> {
-        Err(Error::new("this build has no GPU support").remedy("build it with `make GPU=1`"))
+        Err(unsupported())
+    }
+
+    fn unsupported() -> Error {
+        Error::new("this build has no GPU support").remedy("build it with `make GPU=1`")
     }
 }

@@ -10,7 +10,7 @@ use crate::model::{InputFormat, LayerKind};
 use crate::session::budget::{
     Account, Available, Baseline, Budget, Item, MemorySettings, Request, Threads,
 };
-use crate::session::{Blueprint, Device, Training, Workload};
+use crate::session::{Blueprint, Device, Training, Workload, gpu};
 use std::sync::Arc;
 
 const MAX_WORKERS_PER_GPU: usize = 32;
@@ -179,7 +179,8 @@ impl<'a> MemoryEstimator<'a> {
                 Some(position) => &mut accounts[position],
                 None => {
                     let limit = self.job.options.device_memory_limit;
-                    let free = Available::of_device(memory).limited(limit, "-gpu_mem_limit");
+                    let has_display = gpu::has_display(index)?;
+                    let free = Available::of_device(memory, has_display, limit);
                     let account = accounts.push_mut(Account::new(Some(index), free));
                     account.add(Item::Overhead, memory.used + memory.expected_growth);
                     account

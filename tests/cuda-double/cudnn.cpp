@@ -79,6 +79,7 @@ bool accepts(Descriptor& descriptor) {
     switch (descriptor.kind) {
         case CUDNN_BACKEND_TENSOR_DESCRIPTOR: return tensor_of(descriptor).alignment >= 4;
         case CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR:
+        case CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR:
         case CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR:
         case CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR: return true;
         case CUDNN_BACKEND_ENGINE_DESCRIPTOR:
@@ -94,7 +95,8 @@ bool accepts(Descriptor& descriptor) {
             return knobs_of(descriptor) == ENGINES[engine.engine].knobs;
         }
         case CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR:
-            require_current(descriptor.value<const void*>(CUDNN_ATTR_OPERATIONGRAPH_HANDLE));
+            if (descriptor.attributes.contains(CUDNN_ATTR_OPERATIONGRAPH_HANDLE))
+                require_current(descriptor.value<const void*>(CUDNN_ATTR_OPERATIONGRAPH_HANDLE));
             return true;
         case CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR:
             descriptor.graph = &descriptor.child(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH,
@@ -198,6 +200,8 @@ cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) {
 cudnnStatus_t cudnnDestroy(cudnnHandle_t handle) {
     CALL;
     require_current(handle);
+    for (const Stream* stream : streams().all())
+        require(!stream->capture || stream->device != handle->device, "it waits for a stream in a capture");
     handles.remove(handle);
     return CUDNN_STATUS_SUCCESS;
 }

@@ -107,7 +107,14 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
     switch (attribute) {
         case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = capability / 10; break;
         case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = capability % 10; break;
-        case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = MULTIPROCESSORS; break;
+        case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
+            *value = int(setting("MULTIPROCESSORS", MULTIPROCESSORS));
+            break;
+        case CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT: *value = int(setting("DISPLAY", 0)); break;
+        // No machine has this address.
+        case CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID:
+        case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:
+        case CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID: *value = 0xff; break;
         default: fail("the double lacks attribute %d", attribute);
     }
     return CUDA_SUCCESS;

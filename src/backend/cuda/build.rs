@@ -4,9 +4,10 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-const KERNELS: &str = "src/backend/cuda/kernels";
+pub const KERNELS: &str = "src/backend/cuda/kernels";
 /// Compute capabilities. Machine code for each also runs on later GPUs of the same major version.
-const ARCHITECTURES: [&str; 7] = ["60", "70", "75", "80", "90", "100", "120"];
+pub const ARCHITECTURES: [&str; 7] = ["60", "70", "75", "80", "90", "100", "120"];
+pub const FLAGS: [&str; 3] = ["-std=c++17", "-O3", "-Werror=all-warnings"];
 
 pub fn build() {
     println!("cargo::rerun-if-changed={KERNELS}");
@@ -19,7 +20,7 @@ pub fn build() {
 
     let fatbin = Path::new(&env::var_os("OUT_DIR").expect("cargo sets it")).join("kernels.fatbin");
     let mut command = Command::new(&nvcc);
-    command.args(["-fatbin", "-std=c++17", "-O3", "--threads=0", "-Werror=all-warnings"]);
+    command.args(FLAGS).args(["-fatbin", "--threads=0"]);
     command.args(["-Wno-deprecated-gpu-targets", "-Xfatbin=-compress-all"]);
     let architectures = architectures(&nvcc);
     for number in &architectures {
@@ -31,7 +32,7 @@ pub fn build() {
     run(command.arg(format!("{KERNELS}/kernels.cu")).arg("-o").arg(fatbin));
 }
 
-fn find_nvcc() -> PathBuf {
+pub fn find_nvcc() -> PathBuf {
     if let Some(named) = env::var_os("NVCC").filter(|name| !name.is_empty()) {
         return named.into();
     }

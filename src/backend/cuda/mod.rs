@@ -1,6 +1,7 @@
 //! The CUDA backend. cuDNN convolves, our kernels do the rest, and each program is one CUDA graph.
 
 mod abi;
+mod absent;
 mod cudnn;
 mod device_state;
 mod driver;
@@ -15,7 +16,8 @@ mod settings;
 mod streams;
 mod upload;
 
-pub use driver::{device_count, device_name};
+pub use absent::AbsentCard;
+pub use driver::{device_count, device_name, has_display};
 pub use settings::Precision;
 
 use super::{
@@ -47,6 +49,15 @@ const PROGRAMS_ESTIMATED: usize = 16;
 /// What the estimate `bytes` grows by for so many programs.
 const fn for_more_programs(bytes: usize, programs: usize) -> usize {
     bytes / PROGRAMS_ESTIMATED * programs.saturating_sub(PROGRAMS_ESTIMATED)
+}
+
+fn footprint(capacity: &Capacity) -> Footprint {
+    let host = Arena::footprint(layout::label_bytes(capacity)) + UNPLANNED_HOST_BYTES;
+    let more = |bytes| for_more_programs(bytes, capacity.programs);
+    Footprint {
+        host: host + more(UNPLANNED_HOST_BYTES),
+        device: Layout::new(capacity, 0).bytes + more(UNPLANNED_DEVICE_BYTES),
+    }
 }
 
 /// Fields are dropped in declaration order, so each comes before the fields that it relies on.
@@ -113,19 +124,11 @@ impl Cuda {
 
 impl Backend for Cuda {
     fn name(&self) -> String {
-        let CudaSettings { precision, cudnn, .. } = self.settings;
-        let convolutions = if cudnn { "cuDNN" } else { "no cuDNN" };
-        format!(
-            "cuda {} ({}, {}, {convolutions})",
-            self.card.ordinal,
-            self.card.name,
-            precision.name()
-        )
+        format!("cuda {} ({}, {})", self.card.ordinal, self.card.name, self.settings)
     }
 
     fn constraints(&self) -> Constraints {
-        let element = self.settings.precision.element();
-        Constraints { element, channel_multiple: 16 / element.bytes(), packed_convolutions: true }
+        self.settings.constraints()
     }
 
     fn supports(&self, op: &Op) -> bool {
@@ -146,12 +149,7 @@ impl Backend for Cuda {
     }
 
     fn footprint(&self, capacity: &Capacity) -> Footprint {
-        let host = Arena::footprint(layout::label_bytes(capacity)) + UNPLANNED_HOST_BYTES;
-        let more = |bytes| for_more_programs(bytes, capacity.programs);
-        Footprint {
-            host: host + more(UNPLANNED_HOST_BYTES),
-            device: Layout::new(capacity, 0).bytes + more(UNPLANNED_DEVICE_BYTES),
-        }
+        footprint(capacity)
     }
 
     fn device_memory(&self) -> Result<Option<DeviceMemory>> {

@@ -1,8 +1,9 @@
 //! The CUDA backend's precision and use of cuDNN, from the build and the environment.
 
 use crate::error::{Error, Result};
-use crate::ops::Element;
+use crate::ops::{Constraints, Element};
 use std::ffi::OsString;
+use std::fmt;
 use std::path::PathBuf;
 
 /// The arithmetic of activations and convolutions. Parameters, their gradients, statistics and
@@ -77,6 +78,17 @@ impl CudaSettings {
         let cudnn = parse_env("DARKNET_CUDNN", "0 or 1", switch)?;
         let trials = parse_env("DARKNET_CUDNN_TRIALS", "a whole number", |text| text.parse().ok())?;
         Ok(Self { precision, cudnn: cudnn.unwrap_or(true), trials: trials.unwrap_or(10) })
+    }
+
+    pub fn constraints(self) -> Constraints {
+        let element = self.precision.element();
+        Constraints { element, channel_multiple: 16 / element.bytes(), packed_convolutions: true }
+    }
+}
+
+impl fmt::Display for CudaSettings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}, {}", self.precision.name(), if self.cudnn { "cuDNN" } else { "no cuDNN" })
     }
 }
 

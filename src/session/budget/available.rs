@@ -4,6 +4,8 @@ use crate::backend::DeviceMemory;
 use std::fmt;
 use std::str::FromStr;
 
+const MAX_DISPLAY_ROOM: u64 = 1 << 30;
+
 /// An amount of memory, shown in MiB.
 #[derive(Clone, Copy, Debug)]
 pub struct Bytes(pub u64);
@@ -53,8 +55,16 @@ pub struct Available {
 }
 
 impl Available {
-    pub fn of_device(memory: DeviceMemory) -> Self {
-        Self { bytes: (memory.used + memory.free) as u64, bound: "the GPU's free memory".into() }
+    /// A desktop's use of its card grows with every window, so it is left room, unless the user has
+    /// set a `limit`.
+    pub fn of_device(memory: DeviceMemory, has_display: bool, limit: Option<Limit>) -> Self {
+        let (bytes, bound) = ((memory.used + memory.free) as u64, "the GPU's free memory");
+        if has_display && limit.is_none() {
+            let room = Bytes(MAX_DISPLAY_ROOM.min(memory.total as u64 / 8));
+            let bound = format!("{bound} less {room} for its display");
+            return Self { bytes: bytes.saturating_sub(room.0), bound };
+        }
+        Self { bytes, bound: bound.into() }.limited(limit, "-gpu_mem_limit")
     }
 
     /// Lowers the available memory to `limit`, which the user set with the command-line `flag`.

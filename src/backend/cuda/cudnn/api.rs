@@ -1,10 +1,12 @@
 //! Bindings to the cuDNN functions and constants that are used, with RAII wrappers for handles.
 
-use crate::backend::cuda::driver::Stream;
+use crate::backend::cuda::driver::{GpuContext, Stream};
 use crate::error::{Error, Result};
 use libloading::Library;
+use parking_lot::Mutex;
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr::null_mut;
+use std::sync::Arc;
 
 type Raw = *mut c_void;
 type Status = i32;
@@ -29,7 +31,6 @@ functions! {
     cuda_version = cudnnGetCudartVersion() -> usize;
     error_string = cudnnGetErrorString(Status) -> *const c_char;
     create = cudnnCreate(*mut Raw) -> Status;
-    destroy = cudnnDestroy(Raw) -> Status;
     set_stream = cudnnSetStream(Raw, Raw) -> Status;
     create_descriptor = cudnnBackendCreateDescriptor(i32, *mut Raw) -> Status;
     destroy_descriptor = cudnnBackendDestroyDescriptor(Raw) -> Status;
@@ -174,21 +175,30 @@ impl Api {
     }
 }
 
+/// Handles are reused and never destroyed. `cudnnDestroy` waits for the whole card, which spoils
+/// any graph that another thread is capturing. Each keeps its card's context alive.
+static IDLE_HANDLES: Mutex<Vec<(Arc<GpuContext>, RawHandle)>> = Mutex::new(Vec::new());
+
 /// A cuDNN context that is bound to one stream. The stream must outlive the handle.
 pub struct Handle {
     pub api: &'static Api,
     raw: Raw,
+    card: Arc<GpuContext>,
 }
 
 // SAFETY: a handle may move between threads, and is not `Sync`.
 unsafe impl Send for Handle {}
 
 impl Handle {
-    pub fn new(api: &'static Api, stream: &Stream) -> Result<Self> {
-        let mut raw = null_mut();
-        // SAFETY: the pointer is to a live handle.
-        api.check(unsafe { (api.create)(&raw mut raw) }, "start")?;
-        let handle = Self { api, raw };
+    pub fn new(api: &'static Api, card: &Arc<GpuContext>, stream: &Stream) -> Result<Self> {
+        let idle =
+            IDLE_HANDLES.lock().extract_if(.., |(own, _)| own.ordinal == card.ordinal).next();
+        let mut raw = idle.map_or(null_mut(), |(_, handle)| handle.0 as Raw);
+        if raw.is_null() {
+            // SAFETY: the pointer is to a live handle.
+            api.check(unsafe { (api.create)(&raw mut raw) }, "start")?;
+        }
+        let handle = Self { api, raw, card: Arc::clone(card) };
         // SAFETY: both handles are live.
         api.check(unsafe { (api.set_stream)(raw, stream.raw().cast()) }, "take a stream")?;
         Ok(handle)
@@ -207,8 +217,7 @@ impl Handle {
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        // SAFETY: it is destroyed once.
-        unsafe { (self.api.destroy)(self.raw) };
+        IDLE_HANDLES.lock().push((Arc::clone(&self.card), self.raw()));
     }
 }
 

@@ -155,14 +155,7 @@ mod tests {
     }
 
     fn rtx_4090(precision: Precision) -> Catalog {
-        let json = r#"{"deviceVer": 890, "multiProcessorCount": 128, "warpSize": 32,
-            "maxSharedMemoryPerBlock": 49152, "maxSharedMemoryPerBlockOptin": 101376,
-            "reservedSharedMemoryPerBlock": 1024, "maxRegistersPerSM": 65536, "maxCtasPerSM": 24,
-            "maxThreadsPerBlock": 1024, "maxThreadsPerSM": 1536, "regsPerBlock": 65536,
-            "maxGridSize": [2147483647, 65535, 65535], "maxBlockSize": [1024, 1024, 64],
-            "totalGlobalMem": 25769803776, "smClockRateKHz": 2520000, "memClockRateKHz": 10501000,
-            "memoryBusWidth": 384, "l2CacheSize": 75497472, "pciDeviceId": 0, "isTccDriver": 0,
-            "supportCoopLaunch": 1, "cudaDeviceId": 0, "driverVer": 12090, "deviceName": "RTX 4090"}"#;
+        let json = &crate::backend::cuda::absent::Card::named("rtx4090").unwrap().description();
         Catalog::of_description(json, CudaSettings { precision, cudnn: true, trials: 10 }).unwrap()
     }
 

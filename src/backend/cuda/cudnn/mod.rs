@@ -55,9 +55,10 @@ pub fn version() -> Option<String> {
 }
 
 impl Cudnn {
-    pub fn open(card: &GpuContext, streams: &Streams, settings: CudaSettings) -> Result<Self> {
+    pub fn open(card: &Arc<GpuContext>, streams: &Streams, settings: CudaSettings) -> Result<Self> {
         let api = library::load()?;
-        let handles = [Handle::new(api, &streams.main)?, Handle::new(api, &streams.side)?];
+        let handles =
+            [Handle::new(api, card, &streams.main)?, Handle::new(api, card, &streams.side)?];
         let choices_name = format!(
             "{} sm{} cudnn{} cuda{} {} trials{}",
             card.name,

@@ -1,18 +1,15 @@
 //! Finds and opens GPUs ("cards"), with errors that say what to do when there is none.
 
 use super::status::check;
-use super::sys;
+use super::{display, sys};
 use crate::backend::DeviceMemory;
 use crate::error::{Error, Result};
+use cust::device::{Device, DeviceAttribute};
+use cust::error::CudaError;
+use cust::sys::CUstreamCaptureMode;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
-use std::ffi::CStr;
-
-const MULTIPROCESSOR_COUNT: u32 = 16;
-const COMPUTE_CAPABILITY_MAJOR: u32 = 75;
-
-/// A context's estimated memory for each multiprocessor (SM). The driver cannot report it.
-const CONTEXT_BYTES_PER_SM: usize = 4 << 20;
+use std::path::Path;
 
 /// By GPU index, the memory that other processes held when this process first opened the GPU.
 static OTHER_PROCESSES_BYTES: Mutex<BTreeMap<usize, usize>> = Mutex::new(BTreeMap::new());
@@ -23,7 +20,7 @@ pub struct GpuContext {
     pub name: String,
     pub compute_capability_major: u32,
     pub multiprocessors: usize,
-    device: sys::Device,
+    device: Device,
     context: sys::Context,
 }
 
@@ -31,18 +28,19 @@ pub struct GpuContext {
 /// gives the caller back its own context and capture mode.
 #[must_use]
 pub struct Current {
-    callers_capture_mode: u32,
+    callers_capture_mode: CUstreamCaptureMode,
 }
 
 impl GpuContext {
     pub fn open(ordinal: usize) -> Result<Self> {
         let device = device(ordinal)?;
-        let name = name(device)?;
-        let compute_capability_major = attribute(device, COMPUTE_CAPABILITY_MAJOR)?;
-        let multiprocessors = attribute(device, MULTIPROCESSOR_COUNT)? as usize;
+        let name = device.name().map_err(to_error)?;
+        let compute_capability_major = attribute(device, DeviceAttribute::ComputeCapabilityMajor)?;
+        let multiprocessors = attribute(device, DeviceAttribute::MultiprocessorCount)? as usize;
         let mut context = sys::Context::default();
         // SAFETY: the pointer is to a live handle.
-        check(unsafe { sys::cuDevicePrimaryCtxRetain(&raw mut context, device) }, "be opened")?;
+        let status = unsafe { sys::cuDevicePrimaryCtxRetain(&raw mut context, device.as_raw()) };
+        check(status, "be opened")?;
         let card =
             Self { ordinal, name, compute_capability_major, multiprocessors, device, context };
         card.memory()?;
@@ -53,8 +51,8 @@ impl GpuContext {
         // SAFETY: `self` keeps the context alive.
         check(unsafe { sys::cuCtxPushCurrent_v2(self.context) }, "select its context")?;
         // In the default mode, allocating or waiting here would spoil another thread's capture.
-        let mut mode = sys::CAPTURE_THREAD_LOCAL;
-        // SAFETY: the pointer is to a live integer.
+        let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
+        // SAFETY: the pointer is to a live value.
         let status = unsafe { sys::cuThreadExchangeStreamCaptureMode(&raw mut mode) };
         let current = Current { callers_capture_mode: mode };
         check(status, "select its context").map(|()| current)
@@ -66,7 +64,7 @@ impl GpuContext {
         // SAFETY: both pointers are to live integers.
         check(unsafe { sys::cuMemGetInfo_v2(&raw mut free, &raw mut total) }, "report its memory")?;
         let taken = total - free;
-        let others = taken.saturating_sub(CONTEXT_BYTES_PER_SM * self.multiprocessors);
+        let others = taken.saturating_sub(context_bytes(self.multiprocessors));
         let others = *OTHER_PROCESSES_BYTES.lock().entry(self.ordinal).or_insert(others);
         Ok(DeviceMemory { total, free, used: taken.saturating_sub(others), expected_growth: 0 })
     }
@@ -75,7 +73,7 @@ impl GpuContext {
 impl Drop for GpuContext {
     fn drop(&mut self) {
         // SAFETY: `open` retained the context once.
-        unsafe { sys::cuDevicePrimaryCtxRelease_v2(self.device) };
+        unsafe { sys::cuDevicePrimaryCtxRelease_v2(self.device.as_raw()) };
     }
 }
 
@@ -87,6 +85,11 @@ impl Drop for Current {
             sys::cuCtxPopCurrent_v2(&mut sys::Context::default());
         }
     }
+}
+
+/// An estimate of a context's memory, which the driver cannot report.
+pub const fn context_bytes(multiprocessors: usize) -> usize {
+    multiprocessors * (4 << 20)
 }
 
 /// The version of the CUDA toolkit that compiled the kernels: 12090 for 12.9.
@@ -118,17 +121,14 @@ pub fn device_count() -> Result<usize> {
     }
     // SAFETY: `cuInit` takes no pointers, and may be called any number of times.
     check(unsafe { sys::cuInit(0) }, "start")?;
-    let mut count = 0;
-    // SAFETY: the pointer is to a live integer.
-    check(unsafe { sys::cuDeviceGetCount(&raw mut count) }, "be found")?;
-    Ok(count as usize)
+    Ok(Device::num_devices().map_err(to_error)? as usize)
 }
 
 pub fn device_name(ordinal: usize) -> Result<String> {
-    name(device(ordinal)?)
+    device(ordinal)?.name().map_err(to_error)
 }
 
-fn device(ordinal: usize) -> Result<sys::Device> {
+fn device(ordinal: usize) -> Result<Device> {
     let count = device_count()?;
     if ordinal >= count {
         let remedy = match count {
@@ -138,23 +138,25 @@ fn device(ordinal: usize) -> Result<sys::Device> {
         };
         return Err(Error::new(format!("there is no GPU {ordinal}")).remedy(remedy));
     }
-    let mut device = 0;
-    // SAFETY: the pointer is to a live integer.
-    check(unsafe { sys::cuDeviceGet(&raw mut device, ordinal as i32) }, "be found")?;
-    Ok(device)
+    Device::get_device(ordinal as u32).map_err(to_error)
 }
 
-fn name(device: sys::Device) -> Result<String> {
-    let mut name = [0_u8; 256];
-    // SAFETY: the driver writes at most so many bytes.
-    let status = unsafe { sys::cuDeviceGetName(name.as_mut_ptr().cast(), 255, device) };
-    check(status, "report its name")?;
-    Ok(CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned())
+/// X and Windows limit the time of a display's kernels. Wayland needs Linux's own mode setting.
+pub fn has_display(ordinal: usize) -> Result<bool> {
+    use DeviceAttribute::{KernelExecTimeout, PciBusId, PciDeviceId, PciDomainId};
+    let device = device(ordinal)?;
+    let [domain, bus, slot] =
+        [PciDomainId, PciBusId, PciDeviceId].map(|part| attribute(device, part));
+    let folder = format!("/sys/bus/pci/devices/{:04x}:{:02x}:{:02x}.0", domain?, bus?, slot?);
+    Ok(attribute(device, KernelExecTimeout)? != 0
+        || display::has_enabled_connector(Path::new(&folder)))
 }
 
-fn attribute(device: sys::Device, attribute: u32) -> Result<u32> {
-    let mut value = 0;
-    // SAFETY: the pointer is to a live integer.
-    let status = unsafe { sys::cuDeviceGetAttribute(&raw mut value, attribute, device) };
-    check(status, "report its properties").map(|()| value as u32)
+fn attribute(device: Device, attribute: DeviceAttribute) -> Result<u32> {
+    Ok(device.get_attribute(attribute).map_err(to_error)? as u32)
+}
+
+fn to_error(cause: CudaError) -> Error {
+    let remedy = "check the card with `nvidia-smi`, choose another with -i, or pass -nogpu";
+    Error::new(format!("the GPU cannot be queried: {cause:?}")).remedy(remedy)
 }

@@ -3,9 +3,8 @@
 use super::status::check;
 use super::{GpuContext, sys};
 use crate::error::Result;
+use cust::sys::CU_MEMHOSTREGISTER_PORTABLE;
 use std::sync::Arc;
-
-const REGISTER_PORTABLE: u32 = 1;
 
 pub struct DeviceAllocation {
     pub address: u64,
@@ -40,7 +39,9 @@ impl PageLock {
         let _current = card.enter()?;
         let pointer = memory.as_ptr().cast_mut().cast();
         // SAFETY: the range is mapped, and registering it does not change its contents.
-        let result = unsafe { sys::cuMemHostRegister_v2(pointer, memory.len(), REGISTER_PORTABLE) };
+        let result = unsafe {
+            sys::cuMemHostRegister_v2(pointer, memory.len(), CU_MEMHOSTREGISTER_PORTABLE)
+        };
         check(result, "lock host memory")?;
         Ok(Self { address: pointer as usize, card: Arc::clone(card) })
     }

@@ -4,6 +4,7 @@ use super::status::check;
 use super::{Stream, driver_version, sys};
 use crate::backend::cuda::launch::Launch;
 use crate::error::Result;
+use cust::sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_PTX_VERSION;
 use std::ffi::CStr;
 use std::ptr::null_mut;
 
@@ -45,7 +46,7 @@ impl Module {
         let mut architecture = 0;
         // SAFETY: the handle is live, and the pointer is to a live integer.
         let result = unsafe {
-            sys::cuFuncGetAttribute(&raw mut architecture, sys::FUNCTION_PTX_VERSION, function)
+            sys::cuFuncGetAttribute(&raw mut architecture, CU_FUNC_ATTRIBUTE_PTX_VERSION, function)
         };
         check(result, "describe a kernel")?;
         let may_start_early =

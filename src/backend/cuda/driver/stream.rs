@@ -3,6 +3,7 @@
 use super::status::{Status, check};
 use super::sys;
 use crate::error::Result;
+use cust::sys::{CUevent_flags, CUevent_record_flags, CUstream_flags, CUstreamCaptureMode};
 use std::ffi::c_void;
 use std::time::{Duration, Instant};
 
@@ -19,11 +20,11 @@ pub enum Priority {
     Highest = -2,
 }
 
-const STREAM_NON_BLOCKING: u32 = 1;
+const STREAM_NON_BLOCKING: u32 = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
 /// Lets a waiting thread sleep, without a change to the flags of the context, which is shared.
-const EVENT_BLOCKING_SYNC: u32 = 1;
-const EVENT_DISABLE_TIMING: u32 = 2;
-const RECORD_EXTERNAL: u32 = 1;
+const EVENT_BLOCKING_SYNC: u32 = CUevent_flags::CU_EVENT_BLOCKING_SYNC as u32;
+const EVENT_DISABLE_TIMING: u32 = CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
+const RECORD_EXTERNAL: u32 = CUevent_record_flags::CU_EVENT_RECORD_EXTERNAL as u32;
 /// Makes each graph node keep the priority of the stream that it was captured from.
 const USE_NODE_PRIORITY: u64 = 8;
 /// How long a wait polls before it sleeps. Waking takes long beside the inference of one image.
@@ -40,7 +41,7 @@ impl Stream {
     }
 
     pub fn raw(&self) -> *mut c_void {
-        self.0.0
+        self.0.0.cast()
     }
 
     /// Waits for all that is queued, as `Event::wait` does.
@@ -133,7 +134,7 @@ impl Stream {
     /// Captures as a graph the work that `queue` puts on this stream and on streams forked from it.
     pub fn capture(&self, queue: impl FnOnce() -> Result<()>) -> Result<Graph> {
         // Thread-local mode leaves the threads that drive other GPUs free to call the driver.
-        let mode = sys::CAPTURE_THREAD_LOCAL;
+        let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
         // SAFETY: the handle is live.
         check(unsafe { sys::cuStreamBeginCapture_v2(self.0, mode) }, "start a graph")?;
         let queued = queue();

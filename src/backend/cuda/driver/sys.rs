@@ -1,4 +1,4 @@
-//! The part of `cuda.h` that this crate calls.
+//! The part of `cuda.h` that this crate calls without `cust`.
 //!
 //! `libcuda.so.1` is loaded at the first call, so the program starts without a driver.
 
@@ -6,6 +6,7 @@
 
 use super::status::Status;
 use crate::backend::cuda::libraries;
+use cust::sys::{CUdevice, CUfunction_attribute, CUstreamCaptureMode};
 use libloading::Library;
 use std::ffi::{c_char, c_void};
 use std::sync::LazyLock;
@@ -14,26 +15,29 @@ pub static LIBRARY: LazyLock<Option<&Library>> =
     LazyLock::new(|| libraries::load("libcuda.so.1".as_ref()));
 
 macro_rules! handles {
-    ($($name:ident),*) => {$(
+    ($($name:ident($raw:ident)),*) => {$(
         #[repr(transparent)]
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-        pub struct $name(pub *mut c_void);
+        pub struct $name(pub cust::sys::$raw);
 
         // SAFETY: the driver's handles belong to a context, not to a thread.
         unsafe impl Send for $name {}
     )*};
 }
 
-handles!(Context, Module, Function, Stream, Event, Graph, GraphExec);
+handles!(
+    Context(CUcontext),
+    Module(CUmodule),
+    Function(CUfunction),
+    Stream(CUstream),
+    Event(CUevent),
+    Graph(CUgraph),
+    GraphExec(CUgraphExec)
+);
 
 // SAFETY: a context may be current on any number of threads.
 unsafe impl Sync for Context {}
 
-pub type Device = i32;
-
-pub const CAPTURE_THREAD_LOCAL: u32 = 1;
-
-pub const FUNCTION_PTX_VERSION: u32 = 5;
 pub const LAUNCH_PROGRAMMATIC_STREAM_SERIALIZATION: u32 = 6;
 
 #[repr(C)]
@@ -74,12 +78,8 @@ functions! {
     cuDriverGetVersion(version: *mut i32);
     cuGetErrorName(status: Status, text: *mut *const c_char);
     cuGetErrorString(status: Status, text: *mut *const c_char);
-    cuDeviceGetCount(count: *mut i32);
-    cuDeviceGet(device: *mut Device, ordinal: i32);
-    cuDeviceGetName(name: *mut c_char, length: i32, device: Device);
-    cuDeviceGetAttribute(value: *mut i32, attribute: u32, device: Device);
-    cuDevicePrimaryCtxRetain(context: *mut Context, device: Device);
-    cuDevicePrimaryCtxRelease_v2(device: Device);
+    cuDevicePrimaryCtxRetain(context: *mut Context, device: CUdevice);
+    cuDevicePrimaryCtxRelease_v2(device: CUdevice);
     cuCtxPushCurrent_v2(context: Context);
     cuCtxPopCurrent_v2(context: *mut Context);
     #[cfg(test)]
@@ -88,7 +88,7 @@ functions! {
     cuModuleLoadData(module: *mut Module, image: *const c_void);
     cuModuleGetFunction(function: *mut Function, module: Module, name: *const c_char);
     cuModuleUnload(module: Module);
-    cuFuncGetAttribute(value: *mut i32, attribute: u32, function: Function);
+    cuFuncGetAttribute(value: *mut i32, attribute: CUfunction_attribute, function: Function);
     cuLaunchKernelEx(
         config: *const LaunchConfig, function: Function, arguments: *mut *mut c_void,
         extra: *mut *mut c_void
@@ -114,8 +114,8 @@ functions! {
     cuEventSynchronize(event: Event);
     cuEventElapsedTime(milliseconds: *mut f32, start: Event, end: Event);
 
-    cuThreadExchangeStreamCaptureMode(mode: *mut u32);
-    cuStreamBeginCapture_v2(stream: Stream, mode: u32);
+    cuThreadExchangeStreamCaptureMode(mode: *mut CUstreamCaptureMode);
+    cuStreamBeginCapture_v2(stream: Stream, mode: CUstreamCaptureMode);
     cuStreamEndCapture(stream: Stream, graph: *mut Graph);
     cuGraphInstantiateWithFlags(executable: *mut GraphExec, graph: Graph, flags: u64);
     cuGraphDestroy(graph: Graph);

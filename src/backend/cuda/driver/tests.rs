@@ -5,8 +5,9 @@ use super::{DeviceAllocation, GpuContext, Priority, Stream, device_count, sys};
 use crate::backend::Backend;
 use crate::backend::conformance::{self, SuiteOptions};
 use crate::backend::cuda::{Cuda, Precision};
+use cust::sys::CUstreamCaptureMode;
 
-const CAPTURE_GLOBAL: u32 = 0;
+const CAPTURE_GLOBAL: CUstreamCaptureMode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
 
 /// Opens GPU 0, loads and runs programs, and frees it all. `between` runs after each of these.
 fn use_backend(between: impl Fn()) {
@@ -27,7 +28,7 @@ fn use_backend(between: impl Fn()) {
 }
 
 /// This thread's current context and capture mode.
-fn thread_state() -> (sys::Context, u32) {
+fn thread_state() -> (sys::Context, CUstreamCaptureMode) {
     let (mut context, mut mode) = (sys::Context::default(), CAPTURE_GLOBAL);
     // SAFETY: the pointers are to live values.
     unsafe {
