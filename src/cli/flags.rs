@@ -72,7 +72,7 @@ flags! {
     MapEpochs "mAP_epochs", Real("N", 0.0, 1e6), "Epochs between measures of mAP (4; 1 with epochs=)";
     Patience "patience", Integer("N", 1, MAX_ITERATIONS), "Stop when mAP has not improved for N evaluations";
     Subdivisions "subdivisions", Text("N|auto"), "Override the cfg's; auto takes the fewest that fit";
-    Cache "cache", Text("ram|disk|auto"), "Keep decoded images (off)";
+    Cache "cache", Text("ram|disk|auto|off"), "Keep decoded images (in spare RAM on a GPU)";
     SaveWeights "saveweights", Integer("N", 1, MAX_ITERATIONS), "Iterations between numbered weights files";
     Chart "chart", Text("FILE"), "An earlier chart to go on drawing on";
     ShowImages "show_imgs", Switch, "Save every augmented sample with its boxes";

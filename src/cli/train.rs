@@ -66,7 +66,7 @@ fn train_options(arguments: &Arguments) -> Result<TrainOptions> {
         memory_limit: arguments.value(Flag::MemLimit)?,
         device_memory_limit: arguments.value(Flag::GpuMemLimit)?,
         subdivisions: arguments.value(Flag::Subdivisions)?,
-        cache: arguments.value(Flag::Cache)?.unwrap_or(defaults.cache),
+        cache: arguments.value(Flag::Cache)?,
         catch_signals: true,
         show: !arguments.has(Flag::DontShow),
         show_images: arguments.has(Flag::ShowImages),

@@ -1,12 +1,12 @@
 //! Cropping, padding, resizing and recolouring in one pass. The resize is OpenCV's 8-bit
 //! `INTER_LINEAR`: centres at half pixels, 11-bit weights, no antialiasing.
 
-use super::taps::{CHUNK, Corners, OUTSIDE, channel, dispatch_channels, store};
+use super::excerpt::{Excerpt, FindTaps, Method, TapPair};
+use super::taps::{CHUNK, Chunk, Corners, OUTSIDE, channel, dispatch_channels, store};
 use super::{Area, Canvas, ColourShift, Orientation, Pixels};
 use crate::geometry::Size;
+use crate::ops::tiles::{LINEAR_ONE, Resampling, linear};
 use std::ops::Range;
-
-const WEIGHT_ONE: i32 = 2048;
 
 /// A rectangle of the source image, which may extend beyond the image's edges.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +37,28 @@ impl Warp {
     pub fn render(&self, source: Pixels<'_>, fill: [u8; 4], area: &Area, target: &mut Canvas<'_>) {
         assert_eq!((area.size(), source.channels()), (target.size(), target.channels()));
         dispatch_channels!(source.channels(), render(self, source, fill, area, target));
+    }
+
+    /// What a device needs to give the same bytes as [`Self::render`].
+    pub fn excerpt<'a>(
+        &self,
+        source: Pixels<'a>,
+        fill: [u8; 4],
+        area: &Area,
+    ) -> Excerpt<'a, impl FindTaps + use<>> {
+        let (size, orientation) = (source.size(), source.orientation());
+        let axes = [
+            (self.x_axis(), size.width, orientation.left_to_right),
+            (self.y_axis(), size.height, orientation.top_to_bottom),
+        ];
+        let method = Method { resampling: Resampling::LINEAR, pairs: 1, fill, colour: self.colour };
+        Excerpt::new(source, area, method, move |axis: usize, output| {
+            let (axis, length, mirrored) = &axes[axis];
+            let (taps, weight) = axis.taps(output);
+            let at = taps.map(|at| if *mirrored { *length as isize - 1 - at } else { at });
+            let weights = [(LINEAR_ONE - weight) as u16, weight as u16];
+            [TapPair { at, weights }, TapPair::default()]
+        })
     }
 
     /// How many leading rows of the stored image are needed to render `area`.
@@ -74,7 +96,7 @@ impl Axis {
     fn taps(&self, output: usize) -> ([isize; 2], i32) {
         let at = ((output as f64 + 0.5) * self.scale - 0.5) as f32;
         let first = at.floor();
-        let weight = ((at - first) * WEIGHT_ONE as f32).round_ties_even() as i32;
+        let weight = ((at - first) * LINEAR_ONE as f32).round_ties_even() as i32;
         let taps = [0, 1].map(|step| self.start + (first as isize + step).clamp(0, self.last));
         (taps, weight)
     }
@@ -127,13 +149,9 @@ fn blend<const C: usize>(corners: &Corners, across: &[i32; CHUNK], down: i32, bl
         let (across, down) = (across[x] & 0xfff, down & 0xfff);
         let mut pixel = 0;
         for index in 0..C {
-            let between = |left: u32, right: u32| {
-                let (left, right) = (channel(left, index), channel(right, index));
-                (left * WEIGHT_ONE + (right - left) * across) >> 4
-            };
-            let top = (between(top_left[x], top_right[x]) * (WEIGHT_ONE - down)) >> 16;
-            let bottom = (between(bottom_left[x], bottom_right[x]) * down) >> 16;
-            pixel |= (((top + bottom + 2) >> 2) as u32) << (8 * index);
+            let of = |corner: &Chunk| channel(corner[x], index);
+            let values = [of(top_left), of(top_right), of(bottom_left), of(bottom_right)];
+            pixel |= (linear(values, across, down) as u32) << (8 * index);
         }
         blended[x] = pixel;
     }

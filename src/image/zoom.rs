@@ -4,13 +4,13 @@
 //! and a large photo is smoothed as much as by two passes. Each row of the result is blended from
 //! whole stored rows first, which vectorises, and then sampled across.
 
+use super::excerpt::{Excerpt, FindTaps, Method, TapPair};
 use super::taps::{CHUNK, dispatch_channels, store};
 use super::{Area, Canvas, ColourShift, Orientation, Pixels, Span};
 use crate::geometry::Size;
+use crate::ops::tiles::{PASS_ONE, Resampling};
 use std::ops::Range;
 
-/// The sum of a pixel's weights along one axis. It times 255 fits 16 bits.
-const WEIGHT_ONE: u16 = 256;
 /// Two neighbouring pixels are loaded as one `u64`, which may reach past the end of a row.
 const PAIR_BYTES: usize = size_of::<u64>();
 
@@ -18,7 +18,7 @@ const PAIR_BYTES: usize = size_of::<u64>();
 pub struct Zoom {
     /// The size to which the image is resized first.
     pub resized: Size,
-    /// Where the whole image lies in the target, across and down. It may reach beyond the target.
+    /// Where the whole image lies in the result, across and down. It may reach beyond it.
     pub spans: [Span; 2],
     pub colour: ColourShift,
 }
@@ -29,12 +29,37 @@ impl Zoom {
         row_bytes + PAIR_BYTES
     }
 
-    /// Writes `area` of `target`, which must not be empty.
+    /// Computes only `area` of the result, which must not be empty, into a canvas of that size.
     pub fn render(&self, source: Pixels<'_>, area: &Area, line: &mut [u8], target: &mut Canvas) {
-        assert_eq!(source.channels(), target.channels());
+        assert_eq!((area.size(), source.channels()), (target.size(), target.channels()));
         let walk = self.walk(source.stored_size(), source.orientation(), area);
         let data = source.stored();
         dispatch_channels!(source.channels(), render(&walk, data, self.colour, line, target));
+    }
+
+    /// What a device needs to give the same bytes as [`Self::render`].
+    pub fn excerpt<'a>(
+        &self,
+        source: Pixels<'a>,
+        area: &Area,
+    ) -> Excerpt<'a, impl FindTaps + use<>> {
+        let Walk { across, down, transposed, shrinks } =
+            self.walk(source.stored_size(), source.orientation(), area);
+        let (axes, resampling) = if transposed {
+            ([down, across], Resampling::ACROSS_THEN_DOWN)
+        } else {
+            ([across, down], Resampling::DOWN_THEN_ACROSS)
+        };
+        let pairs = 1 + usize::from(shrinks);
+        let method = Method { resampling, pairs, fill: [0; 4], colour: self.colour };
+        Excerpt::new(source, area, method, move |axis: usize, output| {
+            let axis = &axes[axis];
+            let pairs = if shrinks { axis.pairs(output) } else { [axis.pairs::<1>(output)[0]; 2] };
+            pairs.map(|Pair { first, weights }| {
+                let at = [first, (first + 1).min(axis.length - 1)];
+                TapPair { at: at.map(|at| at as isize), weights }
+            })
+        })
     }
 
     /// How many leading rows of the stored image are needed to render `area`.
@@ -105,9 +130,9 @@ impl Axis {
         let fraction = (output as f64 + 0.5 - f64::from(start)) / f64::from(length);
         let fraction = if self.mirrored { 1.0 - fraction } else { fraction };
         if P == 1 {
-            return [Pair::around(fraction, self.length, WEIGHT_ONE); P];
+            return [Pair::around(fraction, self.length, PASS_ONE); P];
         }
-        let Pair { first, weights } = Pair::around(fraction, self.resized, WEIGHT_ONE);
+        let Pair { first, weights } = Pair::around(fraction, self.resized, PASS_ONE);
         std::array::from_fn(|step| {
             let centre = (first + step).min(self.resized - 1) as f64 + 0.5;
             Pair::around(centre / self.resized as f64, self.length, weights[step])
@@ -147,7 +172,7 @@ fn render_pairs<const C: usize, const P: usize>(
     for first in across.outputs.clone().step_by(CHUNK) {
         let outputs = first..across.outputs.end.min(first + CHUNK);
         let (read, count) = (across.source_range::<P>(outputs.clone()), outputs.len());
-        for (x, output) in outputs.clone().enumerate() {
+        for (x, output) in outputs.enumerate() {
             columns.set::<C>(x, across.pairs(output), read.start);
         }
         for y in down.outputs.clone() {
@@ -161,8 +186,9 @@ fn render_pairs<const C: usize, const P: usize>(
             let padded = &mut pixels[..count.next_multiple_of(16)];
             columns.sample::<C>(line, count, padded);
             colour.apply::<C>(padded);
+            let (first, y) = (first - across.outputs.start, y - down.outputs.start);
             if *transposed {
-                for (output, pixel) in outputs.clone().zip(&pixels) {
+                for (output, pixel) in (first..first + count).zip(&pixels) {
                     target.row(output)[y * C..][..C].copy_from_slice(&pixel.to_le_bytes()[..C]);
                 }
             } else {
@@ -177,11 +203,11 @@ fn blend_rows<const P: usize>(rows: [[(&[u8], u16); 2]; P], line: &mut [u8]) {
     let [(a, weight_a), (b, weight_b)] = rows[0];
     let [(c, weight_c), (d, weight_d)] = rows[P - 1];
     for ((((value, &a), &b), &c), &d) in line.iter_mut().zip(a).zip(b).zip(c).zip(d) {
-        let mut sum = WEIGHT_ONE / 2 + u16::from(a) * weight_a + u16::from(b) * weight_b;
+        let mut sum = PASS_ONE / 2 + u16::from(a) * weight_a + u16::from(b) * weight_b;
         if P == 2 {
             sum += u16::from(c) * weight_c + u16::from(d) * weight_d;
         }
-        *value = (sum / WEIGHT_ONE) as u8;
+        *value = (sum / PASS_ONE) as u8;
     }
 }
 

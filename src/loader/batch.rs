@@ -4,6 +4,9 @@ use crate::geometry::{Size, Truth};
 use crate::memory::pool::Lease;
 use crate::ops::Truths;
 
+/// A cache line, which also suits floats and tiles.
+const IMAGES_ALIGNMENT: usize = 64;
+
 /// A request for one training mini-batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BatchRequest {
@@ -29,12 +32,14 @@ impl BatchRequest {
     }
 }
 
-/// The layout of a batch's slot: all images, then the same number of box entries for each image.
+/// The layout of a batch's slot: the same number of box entries for each image, then the images.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct BatchLayout {
     pub images: usize,
     pub image_bytes: usize,
     pub truths_per_image: usize,
+    /// The room for all images, if they are tiles.
+    pub tile_bytes: Option<usize>,
 }
 
 impl BatchLayout {
@@ -42,12 +47,16 @@ impl BatchLayout {
         self.images * self.image_bytes
     }
 
-    pub fn truths_start(&self) -> usize {
-        self.pixel_bytes().next_multiple_of(align_of::<Truth>())
+    pub fn truth_bytes(&self) -> usize {
+        self.images * self.truths_per_image * size_of::<Truth>()
+    }
+
+    pub fn images_start(&self) -> usize {
+        self.truth_bytes().next_multiple_of(IMAGES_ALIGNMENT)
     }
 
     pub fn bytes(&self) -> usize {
-        self.truths_start() + self.images * self.truths_per_image * size_of::<Truth>()
+        self.images_start() + self.tile_bytes.unwrap_or(self.pixel_bytes())
     }
 }
 
@@ -56,6 +65,8 @@ pub struct Batch {
     pub job: BatchRequest,
     slot: Lease,
     layout: BatchLayout,
+    /// The bytes that the images take.
+    used: usize,
     starts: Vec<u32>,
 }
 
@@ -65,27 +76,26 @@ impl Batch {
         job: BatchRequest,
         mut slot: Lease,
         layout: BatchLayout,
+        used: usize,
         counts: impl Iterator<Item = usize>,
     ) -> Self {
-        let truths: &mut [Truth] =
-            bytemuck::cast_slice_mut(&mut slot[layout.truths_start()..layout.bytes()]);
+        let truths: &mut [Truth] = bytemuck::cast_slice_mut(&mut slot[..layout.truth_bytes()]);
         let mut starts = vec![0];
         for (image, count) in counts.enumerate() {
             let (from, to) = (image * layout.truths_per_image, starts[image]);
             truths.copy_within(from..from + count, to as usize);
             starts.push(to + count as u32);
         }
-        Self { job, slot, layout, starts }
+        Self { job, slot, layout, used, starts }
     }
 
-    /// Interleaved 8-bit pixels, image after image.
+    /// Interleaved 8-bit pixels, image after image; or tiles, if the plan has them.
     pub fn images(&self) -> &[u8] {
-        &self.slot[..self.layout.pixel_bytes()]
+        &self.slot[self.layout.images_start()..][..self.used]
     }
 
     pub fn truths(&self) -> Truths<'_> {
-        let entries: &[Truth] =
-            bytemuck::cast_slice(&self.slot[self.layout.truths_start()..self.layout.bytes()]);
+        let entries: &[Truth] = bytemuck::cast_slice(&self.slot[..self.layout.truth_bytes()]);
         Truths { boxes: &entries[..self.starts[self.layout.images] as usize], starts: &self.starts }
     }
 }

@@ -30,6 +30,8 @@ pub struct Loader {
 struct FilledBatch {
     queued: QueuedBatch,
     slot: Lease,
+    /// The bytes that the images take.
+    used: usize,
     results: Vec<ImageResult>,
 }
 
@@ -53,7 +55,8 @@ impl Loader {
         let planned =
             feed.variants.iter().any(|&(size, images)| size == job.size && images >= job.images);
         assert!(planned, "{job:?} was not planned for");
-        self.enqueue(BatchKind::Train(job), feed.layout(job.size, job.images));
+        let layout = feed.layout(job.size, job.images, self.plan.tile_bytes());
+        self.enqueue(BatchKind::Train(job), layout);
     }
 
     /// The number of batches that are requested but not yet delivered.
@@ -67,9 +70,9 @@ impl Loader {
         timeout: Duration,
         report: &mut dyn FnMut(LoaderWarning),
     ) -> Result<Option<Batch>> {
-        Ok(self.receive(timeout, report)?.map(|FilledBatch { queued, slot, results }| {
+        Ok(self.receive(timeout, report)?.map(|FilledBatch { queued, slot, used, results }| {
             let BatchKind::Train(job) = queued.kind else { unreachable!("no pass is active") };
-            Batch::new(job, slot, queued.layout, results.iter().map(|result| result.truths))
+            Batch::new(job, slot, queued.layout, used, results.iter().map(|result| result.truths))
         }))
     }
 
@@ -129,7 +132,7 @@ impl Loader {
 
     /// Gathers the workers' results for the oldest batch, until it is complete or time is up.
     fn collect(&mut self, deadline: Instant) -> Result<Option<FilledBatch>> {
-        let mut pending = loop {
+        let pending = loop {
             let pending = match self.oldest.take() {
                 None => receive_by(&self.workers.pending, deadline)?,
                 begun => begun,
@@ -142,16 +145,19 @@ impl Loader {
                 Some(_dropped) => {}
             }
         };
-        while pending.remaining > 0 {
-            let Some((position, result)) = receive_by(&pending.reports, deadline)? else {
-                self.oldest = Some(pending);
-                return Ok(None);
-            };
-            pending.results[position] = result?;
-            pending.remaining -= 1;
+        if pending.ended.recv_deadline(deadline).is_err_and(|cause| cause.is_timeout()) {
+            self.oldest = Some(pending);
+            return Ok(None);
         }
-        let slot = pending.slot.reunite().expect("a worker drops its pieces before it reports");
-        Ok(Some(FilledBatch { queued: pending.queued, slot, results: pending.results }))
+        let mut results = vec![ImageResult::default(); pending.queued.kind.images()];
+        for _ in 0..results.len() {
+            let (position, result) = pending.reports.try_recv().map_err(|_| died())?;
+            results[position] = result?;
+        }
+        let (slot, used) =
+            pending.slot.reunite().expect("a worker drops its pieces before it ends");
+        let used = used.unwrap_or(pending.queued.layout.pixel_bytes());
+        Ok(Some(FilledBatch { queued: pending.queued, slot, used, results }))
     }
 }
 
@@ -159,10 +165,12 @@ fn receive_by<T>(channel: &Receiver<T>, deadline: Instant) -> Result<Option<T>> 
     match channel.recv_deadline(deadline) {
         Ok(message) => Ok(Some(message)),
         Err(RecvTimeoutError::Timeout) => Ok(None),
-        Err(RecvTimeoutError::Disconnected) => {
-            Err(Error::new("internal error: a loader thread has died"))
-        }
+        Err(RecvTimeoutError::Disconnected) => Err(died()),
     }
+}
+
+fn died() -> Error {
+    Error::new("internal error: a loader thread has died")
 }
 
 /// Iterates over batches of evaluation images, with prefetching.
@@ -194,7 +202,7 @@ impl EvaluationPass<'_> {
             if self.was_stopped || self.loader.outstanding() == 0 {
                 return Ok(None);
             }
-            if let Some(FilledBatch { queued, slot, results }) =
+            if let Some(FilledBatch { queued, slot, results, .. }) =
                 self.loader.receive(POLL_INTERVAL, report)?
             {
                 let BatchKind::Evaluate(images, size) = queued.kind else {

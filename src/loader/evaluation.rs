@@ -79,6 +79,6 @@ impl EvaluationFeed {
 
     pub(super) fn layout(&self, size: Size) -> BatchLayout {
         let image_bytes = size.area() * self.channels * size_of::<f32>();
-        BatchLayout { images: self.images, image_bytes, truths_per_image: 0 }
+        BatchLayout { images: self.images, image_bytes, truths_per_image: 0, tile_bytes: None }
     }
 }

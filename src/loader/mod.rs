@@ -20,6 +20,7 @@ mod reader;
 mod sampler;
 mod scan;
 mod settings;
+mod target;
 #[cfg(test)]
 mod tests;
 mod warning;

@@ -6,7 +6,7 @@ use super::cache::{Cache, DiskCache, RamCache};
 use super::epochs::ImageOrder;
 use super::reader::ImageSource;
 use super::sampler::SampleBuilder;
-use super::{Dataset, EvaluationFeed, SampleSettings};
+use super::{Dataset, EvaluationFeed, SampleSettings, target};
 use crate::geometry::Size;
 use crate::image::DecodeRequest;
 use crate::memory::pool::Pool;
@@ -27,9 +27,14 @@ impl TrainingFeed {
         sizes.fold(Size::default(), |a, b| Size::new(a.width.max(b.width), a.height.max(b.height)))
     }
 
-    pub(super) fn layout(&self, size: Size, images: usize) -> BatchLayout {
+    pub(super) fn layout(
+        &self,
+        size: Size,
+        images: usize,
+        tile_bytes: Option<usize>,
+    ) -> BatchLayout {
         let image_bytes = size.area() * self.settings.channels;
-        BatchLayout { images, image_bytes, truths_per_image: self.truths_per_image() }
+        BatchLayout { images, image_bytes, truths_per_image: self.truths_per_image(), tile_bytes }
     }
 
     fn truths_per_image(&self) -> usize {
@@ -65,6 +70,7 @@ pub struct LoaderPlan {
     pub cache: Cache,
     pub(super) training: Option<TrainingFeed>,
     pub(super) evaluation: Option<EvaluationFeed>,
+    tile_bytes: Option<usize>,
     histograms: DecodeBufferSizes,
 }
 
@@ -74,7 +80,28 @@ impl LoaderPlan {
         let scored =
             evaluation.iter().map(|feed| (&*feed.dataset, DecodeRequest::whole(feed.channels)));
         let histograms = DecodeBufferSizes::of(&trained.chain(scored).collect::<Vec<_>>());
-        Self { workers: 1, slots: 2, cache: Cache::Off, training, evaluation, histograms }
+        Self {
+            workers: 1,
+            slots: 2,
+            cache: Cache::Off,
+            training,
+            evaluation,
+            tile_bytes: None,
+            histograms,
+        }
+    }
+
+    /// Makes training's mini-batches [`tiles`](crate::ops::tiles), which a device renders.
+    pub fn use_tiles(&mut self) {
+        self.tile_bytes = self.training.as_ref().and_then(|feed| {
+            let room = |size| target::room(&feed.dataset, &feed.settings, size);
+            feed.variants.iter().map(|&(size, images)| images * room(size)).max()
+        });
+    }
+
+    /// The most bytes that a mini-batch's tiles take. `None` if mini-batches are pixels.
+    pub fn tile_bytes(&self) -> Option<usize> {
+        self.tile_bytes
     }
 
     pub fn footprint(&self) -> Footprint {
@@ -114,10 +141,9 @@ impl LoaderPlan {
     }
 
     pub(super) fn slot_bytes(&self) -> usize {
-        let training = self
-            .training
-            .iter()
-            .flat_map(|feed| feed.variants.iter().map(|&(size, images)| feed.layout(size, images)));
+        let training = self.training.iter().flat_map(|feed| {
+            feed.variants.iter().map(|&(size, images)| feed.layout(size, images, self.tile_bytes))
+        });
         let evaluation = (self.evaluation.iter())
             .flat_map(|feed| feed.input_sizes().into_iter().map(|size| feed.layout(size)));
         let layouts = training.chain(evaluation);

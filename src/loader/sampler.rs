@@ -5,10 +5,11 @@ use super::buffers::DecodeBufferSizes;
 use super::cache::Cache;
 use super::epochs::ImageOrder;
 use super::reader::{ImageSource, Reader};
+use super::target::{Target, TileSpace};
 use super::{BatchRequest, Dataset, SampleSettings};
 use crate::error::{Error, Result};
 use crate::geometry::{Size, Truth};
-use crate::image::Canvas;
+use parking_lot::Mutex;
 use std::sync::Arc;
 
 /// Makes samples on the calling thread.
@@ -43,6 +44,7 @@ impl Sampler {
             &BatchRequest::random(iteration, index, 1, size),
             0,
             pixels,
+            None,
         )
     }
 }
@@ -76,13 +78,14 @@ impl SampleBuilder {
         Ok(Self { source, order, settings, renderer, truths })
     }
 
-    /// Makes the sample at `position` in the mini-batch.
+    /// Makes the sample at `position` in the mini-batch. [`Target::new`] explains the last two.
     pub fn sample(
         &mut self,
         reader: &mut Reader,
         job: &BatchRequest,
         position: usize,
-        pixels: &mut [u8],
+        bytes: &mut [u8],
+        space: Option<&Mutex<TileSpace>>,
     ) -> Result<&[Truth]> {
         let Self { source, order, settings, renderer, truths } = self;
         let index = job.first_image + position;
@@ -96,7 +99,7 @@ impl SampleBuilder {
             mosaic: settings.augment.mosaic && job.mosaic,
             truths,
         };
-        renderer.render(&mut draft, &mut Canvas::new(pixels, job.size, settings.channels))?;
+        renderer.render(&mut draft, &mut Target::new(bytes, space, job.size, settings.channels))?;
         truths.truncate(settings.max_boxes.unwrap_or(usize::MAX));
         Ok(truths)
     }

@@ -7,12 +7,15 @@ use super::cache::Cache;
 use super::epochs::ImageOrder;
 use super::reader::{ImageSource, Reader};
 use super::sampler::SampleBuilder;
+use super::target::TileSpace;
 use super::{BatchRequest, EvaluationFeed, LoaderPlan, LoaderWarning};
 use crate::error::{Error, Result};
 use crate::geometry::{Size, Truth};
 use crate::image::{DecodeRequest, resize_to_planes};
-use crate::memory::pool::{Division, Piece, Pool};
+use crate::memory::pool::{Division, Lease, Piece, Pool};
+use crate::ops::tiles::Collage;
 use crossbeam::channel::{self, Receiver, Sender};
+use parking_lot::Mutex;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -41,6 +44,15 @@ pub enum BatchKind {
     Evaluate(Vec<usize>, Size),
 }
 
+impl BatchKind {
+    pub fn images(&self) -> usize {
+        match self {
+            Self::Train(job) => job.images,
+            Self::Evaluate(images, _) => images.len(),
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct QueuedBatch {
     pub sequence: u64,
@@ -51,11 +63,30 @@ pub struct QueuedBatch {
 /// A batch whose slot is being filled.
 pub struct PendingBatch {
     pub queued: QueuedBatch,
-    pub slot: Division,
+    pub slot: DividedSlot,
     pub reports: Receiver<Report>,
-    /// Indexed by position in the batch.
-    pub results: Vec<ImageResult>,
-    pub remaining: usize,
+    /// Disconnects after the last report, and gets a message after an error's. Waiting for this
+    /// wakes the consumer once a batch, and not once an image.
+    pub ended: Receiver<()>,
+}
+
+pub enum DividedSlot {
+    Fixed(Division),
+    /// Workers take what their tiles need.
+    Shared(Arc<Mutex<TileSpace>>),
+}
+
+impl DividedSlot {
+    /// The whole slot and the bytes of any tiles, if no task holds a part of it.
+    pub fn reunite(self) -> Option<(Lease, Option<usize>)> {
+        match self {
+            Self::Fixed(slot) => Some((slot.reunite()?, None)),
+            Self::Shared(space) => {
+                let TileSpace { slot, used, .. } = Arc::into_inner(space)?.into_inner();
+                Some((slot.reunite()?, Some(used)))
+            }
+        }
+    }
 }
 
 pub type Report = (usize, Result<ImageResult>);
@@ -69,9 +100,12 @@ pub struct ImageResult {
 struct Task {
     queued: QueuedBatch,
     position: usize,
-    pixels: Piece,
+    /// The image's pixels, or with a `space` its collage.
+    image: Piece,
+    space: Option<Arc<Mutex<TileSpace>>>,
     truths: Piece,
     report: Sender<Report>,
+    end: Sender<()>,
 }
 
 pub struct WorkerPool {
@@ -162,23 +196,28 @@ impl Dispatcher {
     }
 
     fn dispatch(&self, queued: QueuedBatch, mut slot: Division) -> PendingBatch {
-        let layout = queued.layout;
-        let images = match &queued.kind {
-            BatchKind::Train(job) => job.images,
-            BatchKind::Evaluate(images, _) => images.len(),
+        let (layout, images) = (queued.layout, queued.kind.images());
+        let truth_bytes = layout.truths_per_image * size_of::<Truth>();
+        let truths: Vec<_> = (0..images).map(|_| slot.piece(truth_bytes)).collect();
+        slot.piece(layout.images_start() - images * truth_bytes);
+        let piece_bytes = layout.tile_bytes.map_or(layout.image_bytes, |_| size_of::<Collage>());
+        let pieces: Vec<_> = (0..images).map(|_| slot.piece(piece_bytes)).collect();
+        let (slot, space) = match layout.tile_bytes {
+            None => (DividedSlot::Fixed(slot), None),
+            Some(bytes) => {
+                let space = TileSpace::new(slot, bytes, images, layout.image_bytes);
+                let space = Arc::new(Mutex::new(space));
+                (DividedSlot::Shared(space.clone()), Some(space))
+            }
         };
-        let (report, reports) = channel::bounded(images);
-        let pixels: Vec<_> = (0..images).map(|_| slot.piece(layout.image_bytes)).collect();
-        slot.piece(layout.truths_start() - images * layout.image_bytes);
-        for (position, pixels) in pixels.into_iter().enumerate() {
-            let truths = slot.piece(layout.truths_per_image * size_of::<Truth>());
-            let task =
-                Task { queued: queued.clone(), position, pixels, truths, report: report.clone() };
+        let ((report, reports), (end, ended)) = (channel::bounded(images), channel::bounded(1));
+        for (position, (image, truths)) in pieces.into_iter().zip(truths).enumerate() {
+            let (queued, space) = (queued.clone(), space.clone());
+            let (report, end) = (report.clone(), end.clone());
             // If every worker has died, the consumer finds `reports` disconnected.
-            let _ = self.tasks.send(task);
+            let _ = self.tasks.send(Task { queued, position, image, space, truths, report, end });
         }
-        let results = vec![ImageResult::default(); images];
-        PendingBatch { queued, slot, reports, results, remaining: images }
+        PendingBatch { queued, slot, reports, ended }
     }
 }
 
@@ -231,21 +270,25 @@ impl Worker {
                     Err(Error::new(cause).in_file(&self.reader.last_file))
                 });
             // Release the slot's pieces first: after the last report, the consumer takes the slot.
-            drop((task.pixels, task.truths));
+            drop((task.image, task.space, task.truths));
+            let has_failed = result.is_err();
             let _ = task.report.send((task.position, result));
+            if has_failed {
+                let _ = task.end.try_send(());
+            }
         }
     }
 
     fn fill(&mut self, task: &mut Task) -> Result<ImageResult> {
         match (&task.queued.kind, &mut self.builder, &self.evaluation) {
             (BatchKind::Train(job), Some(builder), _) => {
-                let truths =
-                    builder.sample(&mut self.reader, job, task.position, &mut task.pixels)?;
+                let (image, space) = (&mut task.image, task.space.as_deref());
+                let truths = builder.sample(&mut self.reader, job, task.position, image, space)?;
                 task.truths[..size_of_val(truths)].copy_from_slice(bytemuck::cast_slice(truths));
                 Ok(ImageResult { truths: truths.len(), readable: true })
             }
             (BatchKind::Evaluate(images, size), _, Some((feed, source))) => {
-                let planes = bytemuck::cast_slice_mut(&mut task.pixels);
+                let planes = bytemuck::cast_slice_mut(&mut task.image);
                 let image = images[task.position];
                 let read = self.reader.with_image(source, image, usize::MAX, |pixels, _| {
                     resize_to_planes(pixels, feed.size, feed.fit.padded_to(*size), planes);

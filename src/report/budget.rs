@@ -84,6 +84,7 @@ pub fn to_json(plan: &Plan) -> Value {
         "recompute": choice.recompute,
         "loader_threads": choice.workers,
         "loader_slots": choice.slots,
+        "augments_on": if choice.tiles { "gpu" } else { "cpu" },
         "cache": match choice.cache {
             Cache::Off => "off",
             Cache::Ram { .. } => "ram",

@@ -305,5 +305,5 @@ fn check_size(model: &Model, variant: Variant) -> Result<()> {
 
 pub(super) fn image_bytes(model: &Model, variant: Variant) -> usize {
     let values = variant.images * variant.size.area() * model.net.input.channels;
-    values * variant.input.bytes_per_value()
+    variant.input.bytes(values)
 }

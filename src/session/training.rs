@@ -4,7 +4,7 @@ use super::{Averaging, ProgramKind, Session, blueprint, unplanned_error};
 use crate::backend::Store;
 use crate::error::Result;
 use crate::geometry::Size;
-use crate::model::Task;
+use crate::model::{InputFormat, Task, Variant};
 use crate::ops::{Inputs, LossSums, Optimizer, Scalars, Truths};
 use crate::recipe::Rates;
 use crate::rng;
@@ -72,11 +72,17 @@ impl Session {
         let batches_left = iteration.mini_batches.checked_sub(batch.index + 1);
         let batches_left = batches_left.filter(|_| iteration.mini_batches <= planned);
         let batches_left = batches_left.ok_or_else(|| unplanned_error("so many mini-batches"))?;
+        let is_planned_length = |variant: Variant| {
+            let (bytes, planned) =
+                (batch.images.len(), blueprint::image_bytes(&self.model, variant));
+            bytes == planned
+                || bytes < planned && matches!(variant.input, InputFormat::Tiles { .. })
+        };
         let is_match = |kind| match kind {
             ProgramKind::Run(variant) => {
                 matches!(variant.task, Task::Train { iteration: from, .. } if from <= iteration.number)
                     && (variant.size, variant.images) == (batch.size, images)
-                    && blueprint::image_bytes(&self.model, variant) == batch.images.len()
+                    && is_planned_length(variant)
                     && batch.truths.boxes.len() <= self.capacity.truths
             }
             ProgramKind::Update(_) => false,

@@ -5,7 +5,7 @@ use super::{Job, StartingPoint, Timetable};
 use crate::collective::{HostCollective, World};
 use crate::error::Result;
 use crate::geometry::Size;
-use crate::loader::{LoaderPlan, SampleSettings, TrainingFeed};
+use crate::loader::{CacheMode, LoaderPlan, SampleSettings, TrainingFeed};
 use crate::model::{InputFormat, LayerKind};
 use crate::session::budget::{
     Account, Available, Baseline, Budget, Item, MemorySettings, Request, Threads,
@@ -46,7 +46,7 @@ impl<'a> MemoryEstimator<'a> {
     ) -> Result<Self> {
         let timetable =
             Timetable::new(job, starting_point, job.model.net.input.size(), subdivisions)?;
-        let loader = loader_plan(job, starting_point, &timetable)?;
+        let loader = loader_plan(job, starting_point, &timetable, wants_tiles(job))?;
         let workload = workload(job, starting_point, &timetable, &loader, false);
         let open = |device: &Device| {
             Blueprint::new(Arc::clone(&job.model), device.open()?, workload.clone())
@@ -82,6 +82,8 @@ impl<'a> MemoryEstimator<'a> {
         // A GPU is bound by its memory's bandwidth, and Darknet's networks keep their speed.
         let always_recompute = matches!(self.job.devices[0], Device::Cpu { .. })
             && self.job.model.layers.iter().any(|layer| matches!(layer.kind, LayerKind::Block(_)));
+        // A CPU seldom waits for its loader, and its users are often short of memory.
+        let default_cache = if is_on_gpus(self.job) { CacheMode::Modest } else { CacheMode::Off };
         Request {
             subdivisions,
             always_recompute,
@@ -89,9 +91,10 @@ impl<'a> MemoryEstimator<'a> {
                 Device::Cpu { .. } => &[usize::MAX],
                 _ => &GPU_WORKSPACE_LIMITS,
             },
+            tiles: wants_tiles(self.job),
             workers: 1..=workers,
             slots: devices + 1..=2 * devices + batches_in_progress,
-            cache: options.cache,
+            cache: options.cache.unwrap_or(default_cache),
             full_cache_bytes: loader.full_cache_bytes(),
             cache_folder: self.job.data.backup.clone(),
         }
@@ -112,9 +115,10 @@ impl<'a> MemoryEstimator<'a> {
         let current = (layout.timetable.size, layout.timetable.subdivisions, self.recompute);
         if current != (size, choice.subdivisions, choice.recompute)
             || self.workspace_limit != choice.workspace_limit
+            || layout.loader.tile_bytes().is_some() != choice.tiles
         {
             layout.timetable = Timetable::new(job, self.starting_point, size, choice.subdivisions)?;
-            layout.loader = loader_plan(job, self.starting_point, &layout.timetable)?;
+            layout.loader = loader_plan(job, self.starting_point, &layout.timetable, choice.tiles)?;
             (self.recompute, self.workspace_limit) = (choice.recompute, choice.workspace_limit);
             let workload = workload(
                 job,
@@ -192,10 +196,20 @@ impl<'a> MemoryEstimator<'a> {
     }
 }
 
+fn is_on_gpus(job: &Job) -> bool {
+    job.devices.iter().all(|device| matches!(device, Device::Cuda { .. }))
+}
+
+/// Samples that are to be shown need their pixels on the host.
+fn wants_tiles(job: &Job) -> bool {
+    is_on_gpus(job) && !job.options.show_images
+}
+
 fn loader_plan(
     job: &Job,
     starting_point: &StartingPoint,
     timetable: &Timetable,
+    tiles: bool,
 ) -> Result<LoaderPlan> {
     let variants = timetable.batch_shapes();
     for &(size, _) in variants.iter().filter(|(size, _)| *size != timetable.size) {
@@ -206,7 +220,11 @@ fn loader_plan(
         settings: SampleSettings::new(&job.model, starting_point.seed)?,
         variants,
     };
-    Ok(LoaderPlan::new(Some(training), Validation::loader_input(job, timetable)))
+    let mut plan = LoaderPlan::new(Some(training), Validation::loader_input(job, timetable));
+    if tiles {
+        plan.use_tiles();
+    }
+    Ok(plan)
 }
 
 fn workload(
@@ -220,7 +238,9 @@ fn workload(
         variants: timetable.batch_shapes(),
         mini_batches: timetable.subdivisions,
         truths_per_image: loader.truths_per_image(),
-        input: InputFormat::Pixels,
+        input: loader
+            .tile_bytes()
+            .map_or(InputFormat::Pixels, |bytes| InputFormat::Tiles { bytes }),
         recompute,
         from_iteration: starting_point.completed.iterations,
     };

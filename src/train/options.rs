@@ -38,7 +38,8 @@ pub struct TrainOptions {
     pub memory_limit: Option<Limit>,
     pub device_memory_limit: Option<Limit>,
     pub subdivisions: Option<Subdivisions>,
-    pub cache: CacheMode,
+    /// `None` leaves it to the kind of device.
+    pub cache: Option<CacheMode>,
 
     /// Save and return on a signal such as Ctrl-C. Off when called as a library.
     pub catch_signals: bool,

@@ -147,7 +147,11 @@ fn reduction_warnings(
     if choice.workers < *request.workers.end() {
         notes.push(reduced("the loader has fewer threads"));
     }
+    if request.tiles && !choice.tiles {
+        notes.push(reduced("images are augmented on the CPU and not on the GPU"));
+    }
     match choice.cache {
+        _ if job.options.cache.is_none() => {}
         Cache::Off if request.cache != CacheMode::Off => notes.push(reduced("there is no cache")),
         Cache::Ram { bytes } if bytes < request.full_cache_bytes => {
             notes.push(reduced("only some of the images are cached"));

@@ -9,7 +9,8 @@ fn zoomed(zoom: &Zoom, source: Pixels<'_>, size: Size, area: &Area) -> Picture {
     let channels = source.channels();
     let mut line = vec![0; Zoom::line_bytes(source.stored_size().width * channels)];
     let mut result = Picture::new(size, channels, 7);
-    zoom.render(source, area, &mut line, &mut Canvas::new(result.data_mut(), size, channels));
+    let mut canvas = Canvas::new(result.data_mut(), size, channels);
+    zoom.render(source, area, &mut line, &mut canvas.part(area));
     result
 }
 

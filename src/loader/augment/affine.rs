@@ -6,7 +6,8 @@
 use super::Draft;
 use crate::error::Result;
 use crate::geometry::{Rect, Size, Truth};
-use crate::image::{Area, Canvas, ColourShift, DEFAULT_FILL, Orientation, Span, Zoom};
+use crate::image::{Area, ColourShift, DEFAULT_FILL, Orientation, Span, Zoom};
+use crate::loader::target::Target;
 use crate::loader::{Dataset, SampleSettings};
 use crate::model::Affine;
 use crate::rng::Rng;
@@ -33,7 +34,7 @@ impl AffineRenderer {
         Self { ranges, line: vec![0; Self::footprint(dataset, settings)] }
     }
 
-    pub fn render(&mut self, draft: &mut Draft<'_>, sample: &mut Canvas<'_>) -> Result<()> {
+    pub fn render(&mut self, draft: &mut Draft<'_>, sample: &mut Target<'_>) -> Result<()> {
         let (settings, mut rng) = (draft.settings, draft.rng());
         let view = View::random(&mut rng, settings, &self.ranges, sample.size(), draft.mosaic);
         let fill = settings.fill.unwrap_or(DEFAULT_FILL);
@@ -53,7 +54,12 @@ impl AffineRenderer {
                 let orientation = header.orientation.then(view.mirror);
                 let rows = zoom.stored_rows(source.request.stored_size(header), orientation, &area);
                 reader.with_image(source, image, rows, |pixels, _| {
-                    zoom.render(pixels.oriented(view.mirror), &area, &mut self.line, sample);
+                    let pixels = pixels.oriented(view.mirror);
+                    if !sample.defer(&area, || zoom.excerpt(pixels, &area)) {
+                        sample.draw(&area, |canvas| {
+                            zoom.render(pixels, &area, &mut self.line, canvas)
+                        });
+                    }
                 })
             })?;
         }

@@ -7,6 +7,7 @@ use crate::error::Result;
 use crate::geometry::{Rect, Size, Truth};
 use crate::image::{Area, Blur, Canvas, Pixels, add_noise};
 use crate::loader::SampleSettings;
+use crate::loader::target::Target;
 use crate::memory::Arena;
 use crate::rng::Rng;
 
@@ -46,11 +47,11 @@ impl DarknetRenderer {
         Ok(Self { tiles: TileRenderer { sharp: sharp?, blur }, overlay: overlay? })
     }
 
-    pub fn render(&mut self, draft: &mut Draft<'_>, sample: &mut Canvas<'_>) -> Result<()> {
+    pub fn render(&mut self, draft: &mut Draft<'_>, sample: &mut Target<'_>) -> Result<()> {
         let (size, mut mixing) = (sample.size(), draft.rng());
         let mixed = mixing.coin();
         let (mosaic, mixup) = (mixed && draft.mosaic, mixed && draft.settings.augment.mixup);
-        let mut render = |tile: u64, quarter: Option<Quarter>, target: &mut Canvas<'_>| {
+        let mut render = |tile: u64, quarter: Option<Quarter>, target: &mut Target<'_>| {
             draft.add_image(tile, |draft, image, rng| {
                 self.tiles.render(draft, image, rng, quarter, target)
             })
@@ -59,17 +60,21 @@ impl DarknetRenderer {
             let mut quarters = (0..).zip(Quarter::random_split(&mut mixing, size));
             return quarters.try_for_each(|(tile, quarter)| render(tile, Some(quarter), sample));
         }
-        render(0, None, sample)?;
-        if mixup {
-            let mut overlay = Canvas::new(self.overlay.as_mut_slice(), size, sample.channels());
-            render(1, None, &mut overlay)?;
+        if !mixup {
+            return render(0, None, sample);
+        }
+        let whole = Area::whole(size);
+        sample.draw(&whole, |canvas| {
+            let mut overlay = Canvas::new(self.overlay.as_mut_slice(), size, canvas.channels());
+            render(0, None, &mut Target::Pixels(canvas.part(&whole)))?;
+            render(1, None, &mut Target::Pixels(overlay.part(&whole)))?;
             for y in 0..size.height {
-                for (first, second) in sample.row(y).iter_mut().zip(overlay.row(y)) {
+                for (first, second) in canvas.row(y).iter_mut().zip(overlay.row(y)) {
                     *first = average(*first, *second);
                 }
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 }
 
@@ -87,7 +92,7 @@ impl TileRenderer {
         image: usize,
         rng: &mut Rng,
         quarter: Option<Quarter>,
-        sample: &mut Canvas<'_>,
+        sample: &mut Target<'_>,
     ) -> Result<()> {
         let (Self { sharp, blur }, Draft { source, reader, settings, truths, .. }) = (self, draft);
         let header = source.dataset.header(image);
@@ -104,27 +109,31 @@ impl TileRenderer {
         let needed = tile_blur.input_area(&tile.shown, size);
         let rows =
             tile.warp.stored_rows(stored, header.orientation.then(tile.orientation), &needed);
-        let mut target = sample.part(&tile.destination);
         reader.with_image(source, image, rows, |pixels, mean| {
             let pixels = pixels.oriented(tile.orientation);
             let fill = settings.fill.filter(|_| settings.letter_box).map_or(mean, |grey| [grey; 4]);
-            if tile_blur.radius == 0 || tile.shown.size().area() == 0 {
-                return tile.warp.render(pixels, fill, &tile.shown, &mut target);
+            let is_plain = tile_blur.radius == 0 && tile.noise.is_none();
+            let excerpt = || tile.warp.excerpt(pixels, fill, &tile.shown);
+            if tile.shown.size().area() == 0 || is_plain && sample.defer(&tile.destination, excerpt)
+            {
+                return;
             }
-            let mut canvas = Canvas::new(sharp.as_mut_slice(), needed.size(), settings.channels);
-            tile.warp.render(pixels, fill, &needed, &mut canvas);
-            let sharp = Pixels::new(sharp.as_slice(), needed.size(), settings.channels);
-            blur.apply(sharp, tile_blur.radius, &tile.shown.relative_to(&needed), &mut target);
-            for truth in tile_blur.kept_sharp {
-                let kept = pixel_area(truth.rect, size).intersect(&tile.shown);
-                let (from, to) = (kept.relative_to(&needed), kept.relative_to(&tile.shown));
-                target.part(&to).copy_from(sharp, &from);
-            }
+            sample.draw(&tile.destination, |target| {
+                if tile_blur.radius == 0 {
+                    tile.warp.render(pixels, fill, &tile.shown, target);
+                } else {
+                    let (extent, channels) = (needed.size(), settings.channels);
+                    let mut canvas = Canvas::new(sharp.as_mut_slice(), extent, channels);
+                    tile.warp.render(pixels, fill, &needed, &mut canvas);
+                    let sharp = Pixels::new(sharp.as_slice(), extent, channels);
+                    tile_blur.apply(blur, sharp, &tile, target);
+                }
+                if let Some(seed) = tile.noise {
+                    let sigma = settings.augment.gaussian_noise.min(MAX_NOISE_SIGMA);
+                    add_noise(target, sigma as f32, seed);
+                }
+            });
         })?;
-        if let Some(seed) = tile.noise {
-            let sigma = settings.augment.gaussian_noise.min(MAX_NOISE_SIGMA);
-            add_noise(&mut target, sigma as f32, seed);
-        }
         if quarter.is_some() {
             let (mut index, bound) = (0.., settings.augment.mosaic_bound);
             truths.retain_mut(|truth| {
@@ -153,6 +162,17 @@ impl<'a> TileBlur<'a> {
         match if blur > 1 { blur.min(shortest() / 8) } else { blur } {
             1 => Self { radius: BACKGROUND_RADIUS, kept_sharp: truths },
             blur => Self { radius: blur / 2, kept_sharp: &[] },
+        }
+    }
+
+    /// Draws the part of `tile` that is shown. `sharp` is that part's [`Self::input_area`].
+    fn apply(&self, blur: &mut Blur, sharp: Pixels<'_>, tile: &Tile, target: &mut Canvas<'_>) {
+        let (shown, size) = (&tile.shown, tile.warp.size);
+        let input = self.input_area(shown, size);
+        blur.apply(sharp, self.radius, &shown.relative_to(&input), target);
+        for truth in self.kept_sharp {
+            let kept = pixel_area(truth.rect, size).intersect(shown);
+            target.part(&kept.relative_to(shown)).copy_from(sharp, &kept.relative_to(&input));
         }
     }
 

@@ -5,10 +5,10 @@ mod darknet;
 pub mod tile;
 
 use super::reader::{ImageSource, Reader};
+use super::target::Target;
 use super::{Dataset, SampleSettings};
 use crate::error::{Error, Result};
 use crate::geometry::{Size, Truth};
-use crate::image::Canvas;
 use crate::rng::{Purpose, Rng};
 use affine::AffineRenderer;
 use darknet::DarknetRenderer;
@@ -38,7 +38,7 @@ impl Renderer {
         })
     }
 
-    pub fn render(&mut self, draft: &mut Draft<'_>, sample: &mut Canvas<'_>) -> Result<()> {
+    pub fn render(&mut self, draft: &mut Draft<'_>, sample: &mut Target<'_>) -> Result<()> {
         match self {
             Self::Darknet(renderer) => renderer.render(draft, sample),
             Self::Affine(renderer) => renderer.render(draft, sample),

@@ -12,10 +12,11 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 /// The kind of cache that the user asks for. Memory planning turns it into a [`Cache`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CacheMode {
-    #[default]
     Off,
+    /// In a smaller share of the memory than `Ram`. It is a GPU's default, and has no name.
+    Modest,
     Ram,
     Disk,
     Auto,

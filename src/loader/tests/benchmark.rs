@@ -99,7 +99,7 @@ fn images_per_cpu_second() {
         .map(|program| peer_rate(Path::new(&program), &folder, &dataset));
     let report = |name: &str, rate: f64| {
         let ratio = peer.map_or(String::new(), |peer| format!(" {:6.1} x the peer", rate / peer));
-        println!("loader {name:<11} {rate:7.1} images per CPU second{ratio}");
+        println!("loader {name:<21} {rate:7.1} images per CPU second{ratio}");
     };
     peer.into_iter().for_each(|rate| report("of the peer", rate));
 
@@ -108,12 +108,16 @@ fn images_per_cpu_second() {
     let feed = TrainingFeed { dataset, settings: yolov4_settings(SIZE), variants: vec![(SIZE, 8)] };
     let mut plan = LoaderPlan::new(Some(feed), None);
     plan.workers = crate::os::cpu_count();
-    for (name, cache, iterations) in [
-        ("from files", Cache::Off, 6),
-        ("disk cache", Cache::Disk { folder: folder.path("cache") }, 12),
-        ("ram cache", Cache::Ram { bytes: usize::MAX }, 24),
-    ] {
-        plan.cache = cache;
-        report(name, our_rate(&plan, warm_up, iterations));
+    let mut for_gpu = plan.clone();
+    for_gpu.use_tiles();
+    for (device, mut plan, longer) in [("CPU", plan, 1), ("GPU", for_gpu, 4)] {
+        for (source, cache, iterations) in [
+            ("from files", Cache::Off, 6),
+            ("disk cache", Cache::Disk { folder: folder.path("cache") }, 12 * longer),
+            ("ram cache", Cache::Ram { bytes: usize::MAX }, 24 * longer),
+        ] {
+            plan.cache = cache;
+            report(&format!("{source}, for a {device}"), our_rate(&plan, warm_up, iterations));
+        }
     }
 }

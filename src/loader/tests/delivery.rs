@@ -171,7 +171,7 @@ fn a_worker_s_panic_is_an_error_that_names_the_image() {
     let plan = folder.plan(plain(SIZE), 1);
     let mut loader = plan.start().unwrap();
     // A slot too small for a sample stands in for a fault.
-    let layout = plan.training.as_ref().unwrap().layout(Size::new(1, 1), 1);
+    let layout = plan.training.as_ref().unwrap().layout(Size::new(1, 1), 1, None);
     let job = BatchRequest::random(1, 0, 1, SIZE);
     delivered(&mut loader, SIZE, 1, 1);
     loader.enqueue(crate::loader::workers::BatchKind::Train(job), layout);

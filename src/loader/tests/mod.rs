@@ -8,6 +8,7 @@ mod epochs;
 mod index;
 mod memory;
 mod statistics;
+mod tiles;
 
 use super::*;
 use crate::format::findings::Findings;

@@ -21,15 +21,19 @@ use placement::Placement;
 pub enum InputFormat {
     /// Interleaved 8-bit pixels.
     Pixels,
+    /// [`tiles`](crate::ops::tiles) of any length up to `bytes`, for all images together.
+    Tiles { bytes: usize },
     /// NCHW floats.
     Planes,
 }
 
 impl InputFormat {
-    pub const fn bytes_per_value(self) -> usize {
+    /// The length of an input of so many values, or for tiles the greatest.
+    pub const fn bytes(self, values: usize) -> usize {
         match self {
-            Self::Pixels => 1,
-            Self::Planes => size_of::<f32>(),
+            Self::Pixels => values,
+            Self::Tiles { bytes } => bytes,
+            Self::Planes => values * size_of::<f32>(),
         }
     }
 }
@@ -80,6 +84,7 @@ impl Model {
         let image = emitter.tensor(shapes[0]);
         emitter.emit(match variant.input {
             InputFormat::Pixels => Op::LoadPixels { output: image },
+            InputFormat::Tiles { .. } => Op::LoadTiles { output: image },
             InputFormat::Planes => Op::LoadPlanes { offset: 0, output: image },
         });
 

@@ -13,6 +13,8 @@ pub struct MemorySettings {
     pub recompute: bool,
     /// The most bytes of scratch that one op may take for a faster algorithm.
     pub workspace_limit: usize,
+    /// Whether the device renders the samples, which takes room for their sources.
+    pub tiles: bool,
     pub workers: usize,
     /// The number of mini-batch buffers that the loader can fill ahead of training.
     pub slots: usize,
@@ -28,6 +30,8 @@ pub struct Request {
     pub always_recompute: bool,
     /// The values of `MemorySettings::workspace_limit` that may be used, the largest first.
     pub workspace_limits: &'static [usize],
+    /// Whether the device can render the samples.
+    pub tiles: bool,
     /// The ranges of `MemorySettings::workers` and `MemorySettings::slots`, from needed to useful.
     pub workers: RangeInclusive<usize>,
     pub slots: RangeInclusive<usize>,
@@ -45,16 +49,25 @@ pub fn fit(
         subdivisions: 0,
         recompute: false,
         workspace_limit: usize::MAX,
+        tiles: false,
         workers: *request.workers.start(),
         slots: *request.slots.start(),
         cache: Cache::Off,
     };
     for &subdivisions in &request.subdivisions {
         for recompute in [request.always_recompute, true] {
-            for &workspace_limit in request.workspace_limits {
-                choice = MemorySettings { subdivisions, recompute, workspace_limit, ..choice };
-                if cost(&choice)?.fits() {
-                    return enlarge_loader(choice, request, cost);
+            for tiles in [request.tiles, false] {
+                for &workspace_limit in request.workspace_limits {
+                    choice = MemorySettings {
+                        subdivisions,
+                        recompute,
+                        tiles,
+                        workspace_limit,
+                        ..choice
+                    };
+                    if cost(&choice)?.fits() {
+                        return enlarge_loader(choice, request, cost);
+                    }
                 }
             }
         }
@@ -76,11 +89,14 @@ fn enlarge_loader(
     choice = first_that_fits(choices, &mut cost)?.unwrap_or(choice);
 
     let host = cost(&choice)?.host;
+    let left = (host.available.bytes - host.peak()) as usize;
     // A cache that took the last byte would push other programs into swap.
-    let cache_limit = (host.available.bytes - host.peak()) as usize / 4 * 3;
+    let cache_limit = left / 4 * 3;
     let ram = Cache::Ram { bytes: request.full_cache_bytes.min(cache_limit) };
     let cache = match request.cache {
         CacheMode::Off => Cache::Off,
+        // This leaves room for two more runs, which may have seen the same memory as free.
+        CacheMode::Modest => Cache::Ram { bytes: request.full_cache_bytes.min(left / 3) },
         CacheMode::Ram => ram,
         CacheMode::Auto if request.full_cache_bytes <= cache_limit => ram,
         CacheMode::Auto | CacheMode::Disk => Cache::Disk { folder: request.cache_folder.clone() },
@@ -110,7 +126,8 @@ mod tests {
         let activations = if choice.recompute { 600 } else { 1000 };
         host.add(Item::Activations, activations / choice.subdivisions);
         host.add(Item::Workspace, choice.workspace_limit.min(500));
-        host.add(Item::Loader, 10 * choice.workers + 20 * choice.slots);
+        let slot = if choice.tiles { 40 } else { 20 };
+        host.add(Item::Loader, 10 * choice.workers + slot * choice.slots);
         if let Cache::Ram { bytes } = choice.cache {
             host.add(Item::Cache, bytes);
         }
@@ -122,6 +139,7 @@ mod tests {
             subdivisions: vec![1, 2, 4],
             always_recompute: false,
             workspace_limits: &[0],
+            tiles: false,
             workers: 1..=2,
             slots: 2..=4,
             cache,
@@ -175,6 +193,27 @@ mod tests {
         for (free, subdivisions) in [(5000, 1), (600, 2)] {
             let choice = fit(&request, |choice| Ok(cost(choice, free))).unwrap();
             assert_eq!((choice.subdivisions, choice.recompute), (subdivisions, true));
+        }
+    }
+
+    #[test]
+    fn gives_up_tiles_after_prefetch_and_before_stored_activations() {
+        let request = Request { tiles: true, ..request(CacheMode::Off) };
+        let at = |free| {
+            let choice = fit(&request, |choice| Ok(cost(choice, free))).unwrap();
+            (choice.subdivisions, choice.recompute, choice.tiles, choice.slots)
+        };
+        assert_eq!(at(5000), (1, false, true, 4));
+        assert_eq!(at(1090), (1, false, true, 2));
+        assert_eq!(at(1060), (1, false, false, 2));
+        assert_eq!(at(650), (1, true, false, 2));
+    }
+
+    #[test]
+    fn a_cache_that_was_not_asked_for_takes_at_most_a_third_of_what_is_left_and_no_disk() {
+        for (free, bytes) in [(50_000, 300), (1700, 200), (1100, 0)] {
+            let (choice, without) = (fitted(CacheMode::Modest, free), fitted(CacheMode::Off, free));
+            assert_eq!(choice, MemorySettings { cache: Cache::Ram { bytes }, ..without });
         }
     }
 
