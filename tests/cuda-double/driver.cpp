@@ -36,6 +36,12 @@ Device& device_of(CUdevice device) {
 
 void* pointer(CUdeviceptr address) { return reinterpret_cast<void*>(address); }
 
+// Whether kernels and copies within the device do nothing, so that only the host takes time.
+bool is_idle() {
+    static const size_t limit = size_t(setting("IDLE_MEBIBYTES", 0)) << 20;
+    return limit > 0 && current_device().used > limit;
+}
+
 // A copy whose host side is touched when its turn comes, and so must stay pinned until then.
 void copy_pinned(Stream& stream, void* to, const void* from, const void* host, size_t bytes) {
     enqueue(stream, "a copy of pinned memory", [=, device = stream.device] {
@@ -214,7 +220,9 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction handle, void*
     require(threads.count() > 0 && threads.count() <= kernel->most_threads && bz <= 64,
             "%s has blocks of %u x %u x %u", kernel->name, bx, by, bz);
     require(shared_bytes == 0 && !extra, "the double lacks dynamic shared memory and packed arguments");
-    enqueue(stream_of(stream), kernel->name, [=, name = kernel->name, body = kernel->bind(arguments)] {
+    enqueue(stream_of(stream), kernel->name, [=, name = kernel->name, body = kernel->bind(arguments),
+                                              idle = is_idle()] {
+        if (idle) return;
         grid::run(body, blocks, threads);
         require(!early || grid::awaiting_threads == blocks.count() * threads.count(),
                 "%s starts early, and does not wait for the kernel before", name);
@@ -273,7 +281,9 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstr
     require_device_range(current_device(), pointer(to), bytes);
     require_device_range(current_device(), pointer(from), bytes);
     require(to + bytes <= from || from + bytes <= to, "the two sides of a copy overlap");
-    enqueue(stream_of(stream), "a copy on the device", [=] { memcpy(pointer(to), pointer(from), bytes); });
+    enqueue(stream_of(stream), "a copy on the device", [=, idle = is_idle()] {
+        if (!idle) memcpy(pointer(to), pointer(from), bytes);
+    });
     return CUDA_SUCCESS;
 }
 
