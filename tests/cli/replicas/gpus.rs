@@ -149,3 +149,22 @@ fn an_unusable_gpu_gets_a_remedy() {
     hide(&scene, "libcuda.so.1");
     refuses(&mut on_double(&scene, "-gpus 0"), "no NVIDIA driver is installed");
 }
+
+#[test]
+#[ignore = "needs the CUDA double"]
+fn a_gpu_augments_and_caches_unasked_and_that_changes_no_weight() {
+    let scene = Scene::new(Span::Whole);
+    let train = |flags: &str| {
+        let trained = scene.train(&mut on_double(&scene, flags));
+        let events = scene.project.text("backup/net_metrics.jsonl");
+        let start: serde_json::Value = events.lines().next().unwrap().parse().unwrap();
+        let plan = &start["plan"];
+        (trained, format!("{} {}", plan["augments_on"], plan["cache"]))
+    };
+    let (by_default, plan) = train("-gpus 0");
+    assert_eq!(plan, r#""gpu" "ram""#);
+    let (shown, plan) = train("-gpus 0 -show_imgs -cache off");
+    assert_eq!(plan, r#""cpu" "off""#);
+    assert!(scene.project.path("aug_1_0_0.jpg").exists());
+    assert_eq!(by_default.error(&shown), 0.0);
+}
