@@ -58,6 +58,7 @@ flags! {
     // Where to run.
     Gpu "i" | "gpu", Integer("N", -1, i32::MAX as i64), "The GPU to use (0)";
     Gpus "gpus", Text("A,B,.."), "The GPUs to train on";
+    Card "card", Text("NAME"), "Plan for this GPU, which need not be in the machine, as in rtx4090";
     NoGpu "nogpu" | "cpu", Switch, "Run on the CPU";
     Threads "threads", Integer("N", 1, MAX_THREADS), "CPU threads (one for each core that the process may use)";
     LoaderThreads "loader_threads", Integer("N", 1, MAX_THREADS), "Threads that read and augment images";

@@ -2,18 +2,19 @@
 
 use super::{Arguments, Command, Flag};
 use crate::commands::train;
-use crate::error::{Result, Warning};
+use crate::error::{Error, Result, Warning};
 use crate::os;
 use crate::report::warn;
+use crate::session::gpu;
 use crate::train::{Hardware, MAX_DEVICES, TrainOptions};
 use std::path::Path;
 
-/// The flags of `detector plan`. `detector train` takes all but the first two.
+/// The flags of `detector plan`. `detector train` takes all but the first three.
 #[rustfmt::skip]
 const FLAGS: &[Flag] = {
     use Flag::*;
     &[
-        Json, Overwrite, Map, MapEpochs, Thresh, IouThresh, Patience, Clear, Seed, SaveWeights,
+        Json, Overwrite, Card, Map, MapEpochs, Thresh, IouThresh, Patience, Clear, Seed, SaveWeights,
         Epochs, Size, Batch,
         Gpus, Gpu, NoGpu, Threads, LoaderThreads, Replicas,
         MemLimit, GpuMemLimit, Subdivisions, Cache,
@@ -27,7 +28,7 @@ pub const TRAIN: Command = Command {
     summary: "Train a detector\n\
         WEIGHTS is a model to start from, or a checkpoint to resume. Ctrl-C saves and stops.\n\
         With a .pt as CFG, -epochs, -size and -batch (the images at once) adjust its recipe.",
-    flags: FLAGS.split_at(2).1,
+    flags: FLAGS.split_at(3).1,
     // `train::run` prints the banner itself, so that only MPI rank 0 prints it.
     prints_banner: false,
     run: |arguments| {
@@ -44,8 +45,24 @@ pub const PLAN: Command = Command {
         It has the flags of `detector train`, and fails if the run would not fit.",
     flags: FLAGS,
     prints_banner: false,
-    run: |arguments| train::plan(&train_options(arguments)?, arguments.json().as_ref()),
+    run: |arguments| train::plan(&plan_options(arguments)?, arguments.json().as_ref()),
 };
+
+fn plan_options(arguments: &Arguments) -> Result<TrainOptions> {
+    let options = train_options(arguments)?;
+    let Some(card) = arguments.text(Flag::Card) else { return Ok(options) };
+    let hardware = match options.hardware {
+        Hardware::Cpu { .. } => {
+            let error = Error::new("-card plans for a GPU, and another flag asks for the CPU");
+            return Err(error.remedy("leave out -card, or -replicas, -nogpu and `-i -1`"));
+        }
+        Hardware::Automatic => Hardware::Gpus(vec![0]),
+        gpus @ Hardware::Gpus(_) => gpus,
+    };
+    // Refuse now, since reading the data set can take long.
+    gpu::absent(&card)?;
+    Ok(TrainOptions { hardware, card: Some(card.to_string()), ..options })
+}
 
 fn train_options(arguments: &Arguments) -> Result<TrainOptions> {
     let defaults = TrainOptions::new(arguments.required("DATA"), arguments.required("CFG"));

@@ -49,7 +49,8 @@ impl<'a> MemoryEstimator<'a> {
         let loader = loader_plan(job, starting_point, &timetable, wants_tiles(job))?;
         let workload = workload(job, starting_point, &timetable, &loader, false);
         let open = |device: &Device| {
-            Blueprint::new(Arc::clone(&job.model), device.open()?, workload.clone())
+            let backend = job.options.card.as_deref().map_or_else(|| device.open(), gpu::absent)?;
+            Blueprint::new(Arc::clone(&job.model), backend, workload.clone())
         };
         let blueprints = job.devices.iter().map(open).collect::<Result<_>>()?;
         let layout = Layout { timetable, blueprints, loader };
@@ -183,7 +184,7 @@ impl<'a> MemoryEstimator<'a> {
                 Some(position) => &mut accounts[position],
                 None => {
                     let limit = self.job.options.device_memory_limit;
-                    let has_display = gpu::has_display(index)?;
+                    let has_display = self.job.options.card.is_none() && gpu::has_display(index)?;
                     let free = Available::of_device(memory, has_display, limit);
                     let account = accounts.push_mut(Account::new(Some(index), free));
                     account.add(Item::Overhead, memory.used + memory.expected_growth);

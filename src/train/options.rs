@@ -23,6 +23,8 @@ pub struct TrainOptions {
     /// `None` takes the seed of the resumed run, or else a random one.
     pub seed: Option<u64>,
     pub hardware: Hardware,
+    /// Only for planning: each GPU is taken to be this card, which need not be in the machine.
+    pub card: Option<String>,
     /// The number of CPU threads for the network.
     pub threads: Option<usize>,
     pub loader_threads: Option<usize>,

@@ -1,5 +1,7 @@
 //! The `darknet` program, run as users run it.
 
+#[cfg(feature = "cuda")]
+mod cards;
 #[path = "../support/checkpoint.rs"]
 mod checkpoint;
 mod commands;

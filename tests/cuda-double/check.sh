@@ -29,4 +29,4 @@ done <<END
 1 bf16 gpu::conformance
 0 f16 gpu::conformance
 END
-cargo test "$@" --test cli -- --ignored replicas::gpus
+cargo test "$@" --test cli -- --ignored cards::double replicas::gpus
