@@ -24,9 +24,9 @@ while read -r cudnn precision tests; do
     LD_LIBRARY_PATH=$CUDA_DOUBLE DARKNET_CUDNN=$cudnn DARKNET_PRECISION=$precision DARKNET_CUDNN_TRIALS=0 \
         cargo test "$@" --lib -- --ignored $tests < /dev/null
 done <<END
-1 f32 driver::tests gpu::conformance $golden
+1 f32 driver::tests gpu::conformance boxes::gpu_resizes $golden ${golden:+boxes::gpu_finds}
 0 f32 gpu::conformance gpu::heads $golden
-1 bf16 gpu::conformance
+1 bf16 gpu::conformance boxes::gpu_resizes
 0 f16 gpu::conformance
 END
 cargo test "$@" --test cli -- --ignored cards::double replicas::gpus
