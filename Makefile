@@ -123,5 +123,5 @@ clean:
 	$(CARGO) clean
 	rm -f darknet libdarknet.so
 	@# Darknet's own guide puts data sets under build/, so only what is ours goes.
-	rm -rf $(addprefix build/,no-cuda cuda cudnn gpu-check ffi-tests demo.log soak.png)
+	rm -rf $(addprefix build/,no-cuda cuda wheels gpu-check ffi-tests demo.log soak.png)
 	@$(HAS_FOREIGN_MODULE) || rm -f darknet.py
