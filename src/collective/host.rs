@@ -1,13 +1,12 @@
 //! All-reduce and broadcast among devices (`Session`s) and MPI ranks, in chunks via host memory.
 
-use super::World;
+use super::{MESSAGE_BYTES, World};
 use crate::backend::Store;
 use crate::error::Result;
 use crate::memory::Arena;
 use crate::session::Session;
 
-/// The floats in a chunk: few enough to stay in the cache, and enough to hide transfer latency.
-const CHUNK: usize = 1 << 17;
+const CHUNK: usize = MESSAGE_BYTES / size_of::<f32>();
 
 pub struct HostCollective {
     world: World,
@@ -32,16 +31,14 @@ impl HostCollective {
                 session.backend().read(store, offset, scratch)?;
                 chunk.iter_mut().zip(&*scratch).for_each(|(sum, term)| *sum += term);
             }
-            world.all_reduce(chunk, scratch);
-            Ok(())
+            world.all_reduce(chunk)
         })
     }
 
     /// Copies the array `store` from rank 0's first session to every session.
     pub fn broadcast(&mut self, sessions: &mut [Session], store: Store) -> Result<()> {
         self.for_each_chunk(sessions, store, |world, _, _, chunk, _| {
-            world.broadcast_floats(chunk);
-            Ok(())
+            world.broadcast_bytes(0, bytemuck::cast_slice_mut(chunk))
         })
     }
 

@@ -1,42 +1,48 @@
-//! The MPI calls, and a heartbeat that ends the job when a rank stops responding.
+//! The MPI calls. MPI aborts the job on any error in a call.
 //!
-//! MPI aborts the job on any error in a call. It does not notice a rank that has frozen, lost its
-//! machine or, under some launchers, died: the other ranks would wait for ever.
+//! A call that blocks could never be left once its partner has gone, so calls are polled. One that
+//! is left unfinished may still use its buffer, which is therefore never freed.
 
-use super::Topology;
+use super::heartbeat::Heartbeat;
+use super::{Alarm, MESSAGE_BYTES, Topology};
 use crate::error::{Error, Result};
-use crate::os;
-use crossbeam::channel::{Receiver, RecvTimeoutError, Sender, bounded};
+use crate::memory::Arena;
+use crate::os::Wait;
+use bytemuck::Pod;
 use mpi::collective::SystemOperation;
 use mpi::environment::{Threading, Universe};
+use mpi::point_to_point::Status;
 use mpi::request::{Request, StaticScope};
 use mpi::topology::SimpleCommunicator;
-use mpi::traits::{Communicator, CommunicatorCollectives, Destination, Root, Source};
+use mpi::traits::{Communicator, CommunicatorCollectives, Destination, Equivalence, Root, Source};
 use parking_lot::Mutex;
 use std::mem::ManuallyDrop;
-use std::thread::{self, JoinHandle};
+use std::sync::Arc;
+use std::thread;
 use std::time::{Duration, Instant};
 
 /// One of these is set by Open MPI's launcher, by MPICH's, and by `srun` with PMI or PMIx.
 const LAUNCHER_VARIABLES: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "PMIX_RANK"];
 
-const HEARTBEAT_PERIOD: Duration = Duration::from_secs(1);
-/// The timeout is counted in heartbeats and not by the clock, so the whole job can be suspended.
-const MAX_MISSED_HEARTBEATS: u32 = 20;
-const ALIVE: i32 = 1;
-const FINISHED: i32 = 2;
+/// The tag of `send` and `receive`. Heartbeats have another.
+const TAG: i32 = 0;
 
-pub struct Mpi(Mutex<Option<Environment>>);
+pub struct Mpi {
+    environment: Mutex<Option<Environment>>,
+    alarm: Arc<Alarm>,
+    /// Room for two messages.
+    buffer: Mutex<&'static mut Arena>,
+}
 
 struct Environment {
     /// Dropping a `Universe` waits for the other ranks, which a failed rank must not do.
     universe: ManuallyDrop<Universe>,
     /// `None` if the MPI library allows only one thread.
-    heartbeat: Option<(Sender<()>, JoinHandle<()>)>,
+    heartbeat: Option<Heartbeat>,
 }
 
 impl Mpi {
-    pub fn open() -> Result<Option<(Self, Topology)>> {
+    pub fn open(alarm: &Arc<Alarm>) -> Result<Option<(Self, Topology)>> {
         if LAUNCHER_VARIABLES.iter().all(|name| std::env::var_os(name).is_none()) {
             return Ok(None);
         }
@@ -55,32 +61,112 @@ impl Mpi {
             local_ranks: machine.size() as usize,
             ranks_on_same_cores: count_overlapping(&own_cores, &all_cores),
         };
-        let heartbeat = (threading == Threading::Multiple).then(start_heartbeat).transpose()?;
-        Ok(Some((Self(Mutex::new(Some(Environment { universe, heartbeat }))), topology)))
+        let heartbeat = (threading == Threading::Multiple).then(|| Heartbeat::start(alarm.clone()));
+        let environment = Some(Environment { universe, heartbeat: heartbeat.transpose()? });
+        let buffer = Arena::new(2 * MESSAGE_BYTES, "messages between ranks")?;
+        let buffer = Mutex::new(Box::leak(Box::new(buffer)));
+        Ok(Some((Self { environment: environment.into(), alarm: alarm.clone(), buffer }, topology)))
     }
 
-    pub fn max(&self, value: u64) -> u64 {
-        let mut largest = 0;
-        barrier().all_reduce_into(&value, &mut largest, SystemOperation::max());
-        largest
+    pub fn max(&self, value: u64) -> Result<u64> {
+        let mut values = [value];
+        self.exchange(&mut values, |world, own, largest| {
+            world.immediate_all_reduce_into(StaticScope, own, largest, SystemOperation::max())
+        })?;
+        Ok(values[0])
     }
 
-    pub fn broadcast(&self, floats: &mut [f32]) {
-        barrier().process_at_rank(0).broadcast_into(floats);
+    pub fn broadcast(&self, from: usize, bytes: &mut [u8]) -> Result<()> {
+        self.barrier()?;
+        let sent = self.exchange(bytes, |world, _, bytes| {
+            world.process_at_rank(from as i32).immediate_broadcast_into(StaticScope, bytes)
+        });
+        sent.map(drop)
     }
 
-    pub fn all_reduce(&self, terms: &[f32], sums: &mut [f32]) {
-        barrier().all_reduce_into(terms, sums, SystemOperation::sum());
+    pub fn all_reduce(&self, floats: &mut [f32]) -> Result<()> {
+        self.barrier()?;
+        let summed = self.exchange(floats, |world, terms, sums| {
+            world.immediate_all_reduce_into(StaticScope, terms, sums, SystemOperation::sum())
+        });
+        summed.map(drop)
+    }
+
+    pub fn send(&self, to: usize, bytes: &[u8]) {
+        let _wait = Wait::begin();
+        SimpleCommunicator::world().process_at_rank(to as i32).send_with_tag(bytes, TAG);
+    }
+
+    pub fn receive(&self, from: usize, bytes: &mut [u8]) -> Result<usize> {
+        let status = self.exchange(bytes, |world, _, bytes| {
+            let sender = world.process_at_rank(from as i32);
+            sender.immediate_receive_into_with_tag(StaticScope, bytes, TAG)
+        })?;
+        Ok(status.count(u8::equivalent_datatype()) as usize)
+    }
+
+    /// Sends a heartbeat at once. Returns false if there are none.
+    pub fn beat_now(&self) -> bool {
+        let environment = self.environment.lock();
+        let heartbeat = environment.as_ref().and_then(|environment| environment.heartbeat.as_ref());
+        heartbeat.map(Heartbeat::beat_now).is_some()
     }
 
     pub fn close(&self) {
-        let Some(Environment { universe, heartbeat }) = self.0.lock().take() else { return };
-        barrier();
-        if let Some((finished, thread)) = heartbeat {
-            let _ = finished.send(());
-            let _ = thread.join();
-        }
+        let _wait = Wait::begin();
+        // If a rank has gone, the results are still saved, and MPI cannot be finalised.
+        let Ok(()) = self.barrier() else { return };
+        let Some(Environment { universe, heartbeat }) = self.environment.lock().take() else {
+            return;
+        };
+        heartbeat.into_iter().for_each(Heartbeat::finish);
         drop(ManuallyDrop::into_inner(universe));
+    }
+
+    /// Comes before a long transfer, which the sleeps of a long wait would slow down.
+    fn barrier(&self) -> Result<()> {
+        self.alarm.check()?;
+        self.poll(SimpleCommunicator::world().immediate_barrier()).map(drop)
+    }
+
+    /// Gives `start` two copies of `values`, and replaces them by the second once it has ended.
+    fn exchange<T: Pod>(
+        &self,
+        values: &mut [T],
+        start: impl FnOnce(SimpleCommunicator, &'static [T], &'static mut [T]) -> Request<'static, [T]>,
+    ) -> Result<Status> {
+        let mut buffer = self.buffer.lock();
+        self.alarm.check()?;
+        let both = &raw mut buffer.as_mut_slice::<T>()[..2 * values.len()];
+        // SAFETY: the buffer is never freed. An earlier request has ended, since one is left
+        // unfinished only after an alarm. The same goes for this one, below.
+        let (input, output) = unsafe { &mut *both }.split_at_mut(values.len());
+        input.copy_from_slice(values);
+        output.copy_from_slice(values);
+        let status = self.poll(start(SimpleCommunicator::world(), input, output))?;
+        values.copy_from_slice(&buffer.as_slice()[values.len()..][..values.len()]);
+        Ok(status)
+    }
+
+    /// Sleeps until the request has ended: MPI's own wait spins, and takes cores from busy ranks.
+    fn poll<D: ?Sized>(&self, mut request: Request<'static, D>) -> Result<Status> {
+        const SPIN_TIME: Duration = Duration::from_micros(500);
+        let (start, _wait) = (Instant::now(), Wait::begin());
+        loop {
+            request = match request.test() {
+                Ok(status) => return Ok(status),
+                Err(pending) => pending,
+            };
+            if let Some(cause) = self.alarm.cause() {
+                // A request must not be dropped while it is pending.
+                std::mem::forget(request);
+                return Err(cause.clone());
+            }
+            match start.elapsed() {
+                waited if waited < SPIN_TIME => thread::yield_now(),
+                waited => thread::sleep((waited / 16).min(Duration::from_millis(5))),
+            }
+        }
     }
 }
 
@@ -106,71 +192,6 @@ fn parse_mask(text: &str) -> Option<[u32; 64]> {
 fn count_overlapping(own: &[u32], all: &[u32]) -> usize {
     let overlaps = |other: &&[u32]| own.iter().zip(*other).any(|(own, other)| own & other != 0);
     all.chunks(own.len()).filter(overlaps).count().max(1)
-}
-
-/// Waits for every rank, sleeping: MPI's blocking barrier spins, and takes cores from busy ranks.
-fn barrier() -> SimpleCommunicator {
-    const SPIN_TIME: Duration = Duration::from_micros(500);
-    let (world, start) = (SimpleCommunicator::world(), Instant::now());
-    let mut request = world.immediate_barrier();
-    while let Err(pending) = request.test() {
-        request = pending;
-        match start.elapsed() {
-            waited if waited < SPIN_TIME => thread::yield_now(),
-            waited => thread::sleep((waited / 16).min(Duration::from_millis(5))),
-        }
-    }
-    world
-}
-
-fn start_heartbeat() -> Result<(Sender<()>, JoinHandle<()>)> {
-    let (finished, signal) = bounded(1);
-    let thread = thread::Builder::new().name("heartbeat".into()).spawn(move || heartbeat(&signal));
-    let cannot = |cause| Error::new(format!("cannot start the heartbeat of the ranks: {cause}"));
-    Ok((finished, thread.map_err(cannot)?))
-}
-
-/// The ranks form a ring: each sends heartbeats to the next, and expects them from the previous.
-fn heartbeat(finished: &Receiver<()>) {
-    let world = SimpleCommunicator::world();
-    let next = world.process_at_rank((world.rank() + 1) % world.size());
-    let previous = world.process_at_rank((world.rank() + world.size() - 1) % world.size());
-    // Sends are non-blocking, since the next rank may be the one that has frozen. A request must
-    // not be dropped while it is pending.
-    let mut sending: ManuallyDrop<Option<Request<'static, u8>>> = ManuallyDrop::new(None);
-    let (mut silence, mut previous_has_finished) = (0, false);
-    loop {
-        match finished.recv_timeout(HEARTBEAT_PERIOD) {
-            Ok(()) => break,
-            Err(RecvTimeoutError::Disconnected) => return,
-            Err(RecvTimeoutError::Timeout) => silence += 1,
-        }
-        *sending = match sending.take().map(Request::test) {
-            Some(Err(pending)) => Some(pending),
-            _ => Some(next.immediate_send_with_tag(StaticScope, &0, ALIVE)),
-        };
-        while let Some((message, status)) = previous.immediate_matched_probe() {
-            message.matched_receive::<u8>();
-            (silence, previous_has_finished) = (0, status.tag() == FINISHED);
-        }
-        if silence >= MAX_MISSED_HEARTBEATS && !previous_has_finished {
-            // The other threads may be stuck inside MPI, so the error cannot be returned.
-            let (lost, seconds) =
-                (previous.rank(), (HEARTBEAT_PERIOD * MAX_MISSED_HEARTBEATS).as_secs());
-            os::errln!(
-                "Error: rank {lost} has been silent for {seconds} seconds, so the job ends; \
-                 resume it from the last checkpoint"
-            );
-            world.abort(1);
-        }
-    }
-    // MPI requires every message to be received before it is finalised.
-    sending.take().map(Request::wait);
-    let last_message = next.immediate_send_with_tag(StaticScope, &0_u8, FINISHED);
-    while !previous_has_finished {
-        previous_has_finished = previous.receive::<u8>().1.tag() == FINISHED;
-    }
-    last_message.wait();
 }
 
 #[cfg(test)]

@@ -1,24 +1,27 @@
 //! The processes of one training job: those that `mpirun` or `srun` started, or this one alone.
 
-use super::Topology;
 #[cfg(feature = "mpi")]
 use super::mpi::Mpi;
+use super::{Alarm, Text, Topology, alarm};
 use crate::error::Result;
 use crate::os;
 #[cfg(not(feature = "mpi"))]
 use absent::Mpi;
+use bytemuck::Zeroable;
 use std::sync::Arc;
 
-/// Every rank must make the same calls to `broadcast`, `max`, `broadcast_floats`, `all_reduce` and
-/// `finish`, in the same order.
+/// Every rank must make the same calls to `broadcast`, `max`, `agree`, `broadcast_bytes`,
+/// `all_reduce` and `finish`, in the same order. They fail only once the alarm has been raised.
+/// No call takes more than `MESSAGE_BYTES`.
 #[derive(Clone)]
 pub struct World {
     topology: Topology,
     mpi: Option<Arc<Mpi>>,
+    alarm: Arc<Alarm>,
 }
 
 impl World {
-    pub const fn alone() -> Self {
+    pub fn alone() -> Self {
         Self {
             topology: Topology {
                 rank: 0,
@@ -28,13 +31,15 @@ impl World {
                 ranks_on_same_cores: 1,
             },
             mpi: None,
+            alarm: Arc::default(),
         }
     }
 
     /// Joins the job that a launcher started, if one did. A process can join only once.
     pub fn join() -> Result<Self> {
-        let joined =
-            Mpi::open()?.map(|(mpi, topology)| Self { topology, mpi: Some(Arc::new(mpi)) });
+        let alarm = Arc::default();
+        let joined = Mpi::open(&alarm)?;
+        let joined = joined.map(|(mpi, topology)| Self { topology, mpi: Some(mpi.into()), alarm });
         Ok(joined.unwrap_or_else(Self::alone))
     }
 
@@ -66,27 +71,62 @@ impl World {
         (os::cpu_count() / self.topology.ranks_on_same_cores).max(1)
     }
 
+    pub fn alarm(&self) -> &Alarm {
+        &self.alarm
+    }
+
     /// Returns the root rank's `value` on every rank.
-    pub fn broadcast(&self, value: u64) -> u64 {
+    pub fn broadcast(&self, value: u64) -> Result<u64> {
         self.max(if self.is_root() { value } else { 0 })
     }
 
     /// The largest of the ranks' values.
-    pub fn max(&self, value: u64) -> u64 {
-        self.mpi.as_ref().map_or(value, |mpi| mpi.max(value))
+    pub fn max(&self, value: u64) -> Result<u64> {
+        self.mpi.as_ref().map_or(Ok(value), |mpi| mpi.max(value))
     }
 
-    /// Replaces `floats` by the root rank's values.
-    pub fn broadcast_floats(&self, floats: &mut [f32]) {
-        self.mpi.iter().for_each(|mpi| mpi.broadcast(floats));
+    /// Returns `outcome` if all ranks have succeeded, and otherwise an error on all of them.
+    pub fn agree<T>(&self, outcome: Result<T>) -> Result<Result<T>> {
+        let own = if outcome.is_err() { self.ranks() - self.rank() } else { 0 };
+        let first = self.ranks() - self.max(own as u64)? as usize;
+        if first == self.ranks() {
+            return Ok(outcome);
+        }
+        let mut text = outcome.as_ref().err().map_or_else(Text::zeroed, Text::of);
+        self.broadcast_bytes(first, bytemuck::bytes_of_mut(&mut text))?;
+        Ok(outcome.and_then(|_| Err(text.error_of(first))))
     }
 
-    /// Replaces `floats` by their sums over the ranks. `scratch` is at least as long.
-    pub fn all_reduce(&self, floats: &mut [f32], scratch: &mut [f32]) {
-        if let Some(mpi) = &self.mpi {
-            let terms = &mut scratch[..floats.len()];
-            terms.copy_from_slice(floats);
-            mpi.all_reduce(terms, floats);
+    /// Replaces `bytes` by those of rank `from`.
+    pub fn broadcast_bytes(&self, from: usize, bytes: &mut [u8]) -> Result<()> {
+        self.mpi.as_ref().map_or(Ok(()), |mpi| mpi.broadcast(from, bytes))
+    }
+
+    /// Replaces `floats` by their sums over the ranks.
+    pub fn all_reduce(&self, floats: &mut [f32]) -> Result<()> {
+        self.mpi.as_ref().map_or(Ok(()), |mpi| mpi.all_reduce(floats))
+    }
+
+    /// Send more than a few bytes only to a rank that has asked for them, or this may hang.
+    pub fn send(&self, to: usize, bytes: &[u8]) {
+        self.mpi.iter().for_each(|mpi| mpi.send(to, bytes));
+    }
+
+    /// Waits for what a rank sends, which must fit. Returns its length.
+    pub fn receive(&self, from: usize, bytes: &mut [u8]) -> Result<usize> {
+        self.mpi.as_ref().map_or(Ok(0), |mpi| mpi.receive(from, bytes))
+    }
+
+    /// Tells the other ranks of the alarm. Any but the root then waits to be ended with the job: if
+    /// it left, it would spoil the root's sums, and have it killed before it has saved.
+    pub fn announce_failure(&self) {
+        let is_heard = self.mpi.as_ref().is_some_and(|mpi| mpi.beat_now());
+        while !self.is_root() {
+            if !is_heard {
+                self.alarm.cause().iter().for_each(|cause| self.alarm.print(cause));
+                alarm::exit();
+            }
+            std::thread::park();
         }
     }
 
@@ -98,7 +138,7 @@ impl World {
 
 #[cfg(not(feature = "mpi"))]
 mod absent {
-    use super::Topology;
+    use super::{Alarm, Arc, Topology};
     use crate::error::{Error, Result};
 
     /// The stand-in for a build without MPI. It has no values.
@@ -106,7 +146,7 @@ mod absent {
 
     impl Mpi {
         /// Fails under an MPI launcher: each process would train alone and write the same files.
-        pub fn open() -> Result<Option<(Self, Topology)>> {
+        pub fn open(_: &Arc<Alarm>) -> Result<Option<(Self, Topology)>> {
             let count = |name| std::env::var(name).ok()?.parse::<usize>().ok();
             match count("OMPI_COMM_WORLD_SIZE").or_else(|| count("PMI_SIZE")) {
                 Some(ranks @ 2..) => Err(Error::new(format!(
@@ -117,15 +157,27 @@ mod absent {
             }
         }
 
-        pub fn max(&self, _: u64) -> u64 {
+        pub fn max(&self, _: u64) -> Result<u64> {
             match *self {}
         }
 
-        pub fn broadcast(&self, _: &mut [f32]) {
+        pub fn broadcast(&self, _: usize, _: &mut [u8]) -> Result<()> {
             match *self {}
         }
 
-        pub fn all_reduce(&self, _: &[f32], _: &mut [f32]) {
+        pub fn all_reduce(&self, _: &mut [f32]) -> Result<()> {
+            match *self {}
+        }
+
+        pub fn send(&self, _: usize, _: &[u8]) {
+            match *self {}
+        }
+
+        pub fn receive(&self, _: usize, _: &mut [u8]) -> Result<usize> {
+            match *self {}
+        }
+
+        pub fn beat_now(&self) -> bool {
             match *self {}
         }
 

@@ -1,6 +1,6 @@
 //! Runs the detector over a data set, which the loader's threads decode and resize.
 
-use super::{DetectionSettings, Detections, Detector};
+use super::{DetectionSettings, Detections, Detector, Query};
 use crate::error::{Error, Result};
 use crate::loader::{
     Dataset, EvaluationBatch, EvaluationFeed, EvaluationPass, Loader, LoaderWarning,
@@ -8,7 +8,7 @@ use crate::loader::{
 use crate::model::Model;
 use crate::session::Session;
 use std::collections::VecDeque;
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 use std::{panic, thread};
 
@@ -36,28 +36,58 @@ impl Detector {
         wants_to_stop: &dyn Fn() -> bool,
         mut visit: impl FnMut(usize, &Detections) -> Result<()>,
     ) -> Result<ControlFlow<()>> {
-        let dataset = Arc::clone(loader.evaluation_set());
-        let mut pass = loader.evaluation(0..dataset.len(), wants_to_stop);
-        let (total, mut visited) = (dataset.len(), 0);
-        predict_readable(sessions, &mut pass, report, &mut |session, batch_index, image| {
+        let (total, mut visited) = (loader.evaluation_set().len(), 0);
+        let count = |image, detections: &Detections| {
             visited += 1;
-            visit(image, self.boxes(session, batch_index, dataset.size(image)))
-        })?;
-        if pass.was_stopped() {
-            return Ok(ControlFlow::Break(()));
+            visit(image, detections)
+        };
+        match self.detect_some(sessions, loader, 0..total, report, wants_to_stop, count)? {
+            ControlFlow::Continue(()) => check_readable(visited, total).map(ControlFlow::Continue),
+            stopped => Ok(stopped),
         }
-        let unreadable = total - visited;
-        if unreadable > visited {
-            let cause = format!("{unreadable} of the {total} images to evaluate cannot be read");
-            return Err(Error::new(cause).remedy("`darknet detector check` lists what is wrong"));
-        }
-        Ok(ControlFlow::Continue(()))
     }
+
+    /// Like `detect_all`, for only these `images`, of which any number may be unreadable.
+    pub fn detect_some(
+        &mut self,
+        sessions: &mut [Session],
+        loader: &mut Loader,
+        images: Range<usize>,
+        report: &mut dyn FnMut(LoaderWarning),
+        wants_to_stop: &dyn Fn() -> bool,
+        mut visit: impl FnMut(usize, &Detections) -> Result<()>,
+    ) -> Result<ControlFlow<()>> {
+        let dataset = Arc::clone(loader.evaluation_set());
+        let mut pass = loader.evaluation(images, wants_to_stop);
+        let (query, sizes) = (self.query(), &*dataset);
+        let predict = |session: &mut Session, batch| predict(session, query, sizes, batch);
+        predict_readable(
+            sessions,
+            &mut pass,
+            &predict,
+            report,
+            &mut |session, batch_index, image| {
+                visit(image, self.boxes(session, batch_index, dataset.size(image)))
+            },
+        )?;
+        Ok(if pass.was_stopped() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+    }
+}
+
+/// Fails if only a minority of the `total` images could be read.
+pub fn check_readable(readable: usize, total: usize) -> Result<()> {
+    let unreadable = total - readable;
+    if unreadable > readable {
+        let cause = format!("{unreadable} of the {total} images to evaluate cannot be read");
+        return Err(Error::new(cause).remedy("`darknet detector check` lists what is wrong"));
+    }
+    Ok(())
 }
 
 fn predict_readable(
     sessions: &mut [Session],
     pass: &mut EvaluationPass<'_>,
+    predict: &(impl Fn(&mut Session, EvaluationBatch) -> Result<Vec<(usize, usize)>> + Sync),
     report: &mut dyn FnMut(LoaderWarning),
     visit: Visit<'_>,
 ) -> Result<()> {
@@ -86,9 +116,18 @@ fn predict_readable(
 
 /// Runs the forward pass and returns the batch's buffer to the loader. Returns each readable
 /// image's index in the batch and in the data set.
-fn predict(session: &mut Session, batch: EvaluationBatch) -> Result<Vec<(usize, usize)>> {
+fn predict(
+    session: &mut Session,
+    query: Query,
+    dataset: &Dataset,
+    batch: EvaluationBatch,
+) -> Result<Vec<(usize, usize)>> {
     session.set_input_size(batch.size)?;
-    session.predict(batch.planes())?;
+    query.predict(
+        session,
+        batch.planes(),
+        batch.images.iter().map(|&image| dataset.size(image)),
+    )?;
     Ok(batch
         .images
         .iter()

@@ -9,6 +9,7 @@ mod select;
 mod settings;
 mod suppress;
 
+pub use dataset::check_readable;
 pub use detector::Detector;
 pub use input::Input;
 pub use neighbours::Neighbours;

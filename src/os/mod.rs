@@ -13,6 +13,7 @@ mod old_files;
 mod paths;
 mod special_files;
 mod stop;
+mod waits;
 
 pub use atomic::{StagedFile, sync_and_close, write_atomically};
 pub use console::{Stream, has_display};
@@ -32,6 +33,7 @@ pub use paths::{
 };
 pub use special_files::{create_in_place, is_console, is_special_file};
 pub use stop::{catch_stop_signals, stop_requested};
+pub use waits::Wait;
 
 /// The cores that this process may keep busy, given its affinity and its cgroup's quota.
 pub fn cpu_count() -> usize {

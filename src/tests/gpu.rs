@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 
 const BOXES_PER_IMAGE: usize = 10;
 
-fn open() -> Box<dyn Backend> {
+pub fn open() -> Box<dyn Backend> {
     let mut backend = Device::Cuda { index: 0 }.open().unwrap();
     assert_eq!(backend.warnings(), [], "cuDNN was asked for");
     backend
@@ -85,7 +85,7 @@ fn heads_follow_their_definitions() {
 }
 
 /// The network of `GPU_CHECK_CFG`, and one mini-batch of noise with boxes.
-struct Workbench {
+pub struct Workbench {
     model: Arc<Model>,
     pixels: Vec<u8>,
     boxes: Vec<Truth>,
@@ -93,7 +93,7 @@ struct Workbench {
 }
 
 impl Workbench {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let cfg = PathBuf::from(std::env::var_os("GPU_CHECK_CFG").expect("set GPU_CHECK_CFG"));
         let model = Arc::new(Model::load(&cfg).unwrap());
         let (images, classes) = (model.net.mini_batch(), model.detector().unwrap().classes);
@@ -110,7 +110,7 @@ impl Workbench {
         Self { model, pixels, boxes, starts }
     }
 
-    fn blueprint(&self, backend: Box<dyn Backend>) -> Blueprint {
+    pub fn blueprint(&self, backend: Box<dyn Backend>) -> Blueprint {
         let net = &self.model.net;
         let training = Training {
             variants: vec![(net.input.size(), net.mini_batch())],
@@ -124,12 +124,12 @@ impl Workbench {
         Blueprint::new(self.model.clone(), backend, workload).unwrap()
     }
 
-    fn iteration(&self, number: u64) -> Iteration {
+    pub fn iteration(&self, number: u64) -> Iteration {
         let whole = Iteration::for_test(&self.model, number);
         Iteration { rates: Rates { rate: 1e-6, ..whole.rates }, ..whole }
     }
 
-    fn sum_gradients(&self, session: &mut Session, iteration: &Iteration) {
+    pub fn sum_gradients(&self, session: &mut Session, iteration: &Iteration) {
         let truths = Truths { boxes: &self.boxes, starts: &self.starts };
         let size = self.model.net.input.size();
         for index in 0..self.model.net.subdivisions {

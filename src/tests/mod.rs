@@ -4,7 +4,7 @@ mod block_lowering;
 mod boxes;
 mod cpu;
 pub mod golden;
-mod gpu;
+pub mod gpu;
 mod layering;
 mod lowering;
 pub mod modern;

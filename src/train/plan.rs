@@ -44,7 +44,7 @@ impl Plan {
             estimator.request((first..=batch).filter(|n| batch.is_multiple_of(*n)).collect());
         let mut choice = budget::fit(&request, |choice| estimator.budget(size, choice))?;
 
-        let max_over_ranks = world.max(choice.subdivisions as u64) as usize;
+        let max_over_ranks = world.max(choice.subdivisions as u64)? as usize;
         if max_over_ranks != choice.subdivisions {
             request.subdivisions = vec![max_over_ranks];
             choice = budget::fit(&request, |choice| estimator.budget(size, choice))?;

@@ -5,11 +5,11 @@
 
 use super::feed::IterationSource;
 use crate::backend::Store;
-use crate::collective::{DeviceThreads, HostCollective, Nccl, World};
+use crate::collective::{DeviceThreads, HostCollective, Nccl, Watchdog, World};
 use crate::error::{Error, Result, Warning};
 use crate::objective::Loss;
 use crate::ops::LossSums;
-use crate::session::{self, Averaging, Iteration, Session};
+use crate::session::{self, Averaging, Device, Iteration, Session};
 use std::ops::ControlFlow;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -31,8 +31,7 @@ pub struct Outcome<'a> {
 }
 
 pub struct Replicas {
-    /// Must be dropped before `sessions`, which would otherwise wait for an all-reduce that hangs.
-    nccl: Option<Nccl>,
+    nccl: Option<Arc<Nccl>>,
     sessions: Vec<Session>,
     threads: DeviceThreads,
     host: HostCollective,
@@ -40,7 +39,13 @@ pub struct Replicas {
     losses: Vec<LossSums>,
     /// How many of the coming iteration's mini-batches `start_early` has queued.
     started_early: usize,
+    /// The last update was never queued, or has put the average in the place of the weights. If it
+    /// did not take place, the weights are then not simply those of the iteration before.
+    doubt: bool,
+    has_chosen: bool,
     warning: Option<Warning>,
+    /// Last, since dropping a session waits for its GPU.
+    watchdog: Option<Watchdog>,
 }
 
 /// Returns `asked`, raised if need be to a divisor of `batch` that gives every device work.
@@ -52,8 +57,8 @@ pub fn subdivisions_for(batch: usize, asked: usize, devices: usize) -> usize {
 }
 
 impl Replicas {
-    /// The sessions must have been built for the same network and the same training.
-    pub fn new(mut sessions: Vec<Session>, world: World) -> Result<Self> {
+    /// The sessions, one on each device, must have been built for the same network and training.
+    pub fn new(devices: &[Device], mut sessions: Vec<Session>, world: World) -> Result<Self> {
         if !(1..=MAX_DEVICES).contains(&sessions.len()) {
             let cause = format!("one process trains on 1 to {MAX_DEVICES} devices");
             return Err(Error::new(format!("{cause}, not {}", sessions.len())));
@@ -61,7 +66,7 @@ impl Replicas {
         let capacity = *sessions[0].capacity();
         for store in Store::OF_TRAINING.into_iter().chain([Store::Losses]) {
             let floats = capacity.floats(store) as u64;
-            if world.broadcast(floats) != floats {
+            if world.broadcast(floats)? != floats {
                 return Err(Error::new(format!(
                     "rank {}'s cfg differs from rank 0's",
                     world.rank()
@@ -69,14 +74,36 @@ impl Replicas {
                 .remedy("give every rank the same files and flags"));
             }
         }
-        let mut threads = DeviceThreads::new(sessions.len())?;
-        let (nccl, warning) = match start_nccl(&mut sessions, &mut threads, &world) {
-            Ok(nccl) => (nccl, None),
-            Err(error) => (None, Some(no_nccl_warning(&error))),
+        // The ranks have just met, so their time for scanning and for timing cuDNN does not count.
+        let may_hang = world.ranks() > 1 || sessions[0].backend().accelerator().is_some();
+        let mut replicas = Self {
+            nccl: None,
+            threads: DeviceThreads::new(sessions.len())?,
+            host: HostCollective::new(sessions.len(), world.clone())?,
+            losses: vec![LossSums::default(); capacity.floats(Store::Losses) / LossSums::FLOATS],
+            started_early: 0,
+            doubt: false,
+            has_chosen: false,
+            warning: None,
+            watchdog: may_hang.then(|| Watchdog::start(&world)).transpose()?,
+            sessions,
+            world,
         };
-        let host = HostCollective::new(sessions.len(), world.clone())?;
-        let losses = vec![LossSums::default(); capacity.floats(Store::Losses) / LossSums::FLOATS];
-        Ok(Self { nccl, sessions, threads, host, world, losses, started_early: 0, warning })
+        replicas.start_nccl(devices).map(|()| replicas)
+    }
+
+    fn start_nccl(&mut self, devices: &[Device]) -> Result<()> {
+        match Nccl::start(devices, &mut self.sessions, &mut self.threads, &self.world)? {
+            Ok(nccl) => self.nccl = nccl.map(Arc::new),
+            Err(cause) => {
+                let note = format!("gradients pass through the host, which is slower: {cause}");
+                self.warning = Some(Warning::new(note));
+            }
+        }
+        self.watchdog.iter().zip(&self.nccl).for_each(|(watchdog, nccl)| watchdog.watch(nccl));
+        // Wait for the sum that NCCL starts with.
+        self.each(|_, session| answer(session))?;
+        self.world.alarm().check()
     }
 
     pub fn warnings(&self) -> &[Warning] {
@@ -94,7 +121,20 @@ impl Replicas {
 
     /// Calls `work(device, session)` for all of this process's devices at once.
     pub fn each(&mut self, work: impl Fn(usize, &mut Session) -> Result<()> + Sync) -> Result<()> {
-        self.threads.run(&mut self.sessions, work)
+        let are_several = self.sessions.len() > 1;
+        self.threads.run(&mut self.sessions, |device, session| {
+            work(device, session).map_err(|error| naming_gpu(error, session, are_several))
+        })
+    }
+
+    /// Makes the first replica one whose device still answers. Returns false if none does. The
+    /// choice is final, since after a failure the replicas may differ by an update.
+    pub fn choose_survivor(&mut self) -> bool {
+        let candidates = if self.has_chosen { 1 } else { self.sessions.len() };
+        self.has_chosen = true;
+        let mut candidates = self.sessions[..candidates].iter_mut();
+        let survivor = candidates.position(|session| answer(session).is_ok());
+        survivor.map(|survivor| self.sessions.swap(0, survivor)).is_some()
     }
 
     /// Copies the weights and the optimiser's state from rank 0's first replica to all others.
@@ -104,13 +144,13 @@ impl Replicas {
         for store in [Store::Parameters].into_iter().chain(kept) {
             self.host.broadcast(&mut self.sessions, store)?;
         }
-        if self.world.broadcast(self.sessions[0].is_averaging().into()) != 0 {
+        if self.world.broadcast(self.sessions[0].is_averaging().into())? != 0 {
             self.sessions.iter_mut().for_each(Session::resume_averaging);
         }
-        let moments_start = self.world.broadcast(self.sessions[0].moments_start);
+        let moments_start = self.world.broadcast(self.sessions[0].moments_start)?;
         self.sessions.iter_mut().for_each(|session| session.moments_start = moments_start);
         let scale = self.sessions[0].backend().loss_scale()?.map_or(0, bytemuck::cast);
-        if let scale @ 1.. = self.world.broadcast(scale) {
+        if let scale @ 1.. = self.world.broadcast(scale)? {
             self.each(|_, session| session.backend().set_loss_scale(bytemuck::cast(scale)))?;
         }
         Ok(())
@@ -121,9 +161,10 @@ impl Replicas {
         if !self.sessions[0].delivers_average() {
             return Ok(work(self));
         }
-        self.each(|_, session| session.exchange_average())?;
-        let outcome = work(self);
-        self.each(|_, session| session.exchange_average()).map(|()| outcome)
+        // If one device is lost, the others must still get their weights back.
+        let outcome = self.each(|_, session| session.exchange_average()).map(|()| work(self));
+        let restored = self.each(|_, session| session.exchange_average());
+        outcome.and_then(|outcome| restored.map(|()| outcome))
     }
 
     /// Sums an iteration's gradients, taking from `source` one mini-batch per device at a time.
@@ -144,12 +185,16 @@ impl Replicas {
         self.sum_gradients().map(ControlFlow::Continue)
     }
 
-    /// Changes the weights, or on GPUs queues that.
-    pub fn update(&mut self, iteration: &Iteration) -> Result<Option<Averaging>> {
+    /// Changes the weights, or on GPUs queues that. A failure raises the alarm, and `outcome` then
+    /// finds out what the other replicas have done.
+    pub fn update(&mut self, iteration: &Iteration) -> Option<Averaging> {
         // Equal gradients give every replica the same result.
         let averaging = OnceLock::new();
-        self.each(|_, session| session.update(iteration).map(|new| _ = averaging.set(new)))?;
-        Ok(averaging.into_inner().flatten())
+        let updated =
+            self.each(|_, session| session.update(iteration).map(|new| _ = averaging.set(new)));
+        _ = updated.map_err(|error| self.world.alarm().raise(error));
+        self.doubt = averaging.get().is_none_or(|&new| new == Some(Averaging::Applied));
+        averaging.into_inner().flatten()
     }
 
     /// Queues the first mini-batches of `next` if they are loaded before the update ends, so that
@@ -160,7 +205,7 @@ impl Replicas {
         source: &mut IterationSource<'_>,
     ) -> Result<()> {
         let devices = source.mini_batches().min(self.sessions.len());
-        while self.first().backend().is_updating()? {
+        while self.world.alarm().cause().is_none() && self.is_updating()? {
             if source.has_ready(devices, IDLE_POLL_PERIOD)? {
                 self.started_early = devices;
                 return self.train_round(next, devices, source).map(drop);
@@ -169,10 +214,10 @@ impl Replicas {
         Ok(())
     }
 
-    /// Waits for the update of an iteration of `images` images.
+    /// Waits for the update of an iteration of `images` images. Once the alarm has been raised,
+    /// this succeeds only if a surviving replica has made the update, which then had whole sums.
     pub fn outcome(&mut self, iteration: &Iteration, images: usize) -> Result<Outcome<'_>> {
-        let session::Outcome { skipped, losses } = self.sessions[0].outcome()?;
-        self.losses.copy_from_slice(losses);
+        let skipped = self.wait_for_update()?;
         let heads = || self.sessions[0].model().trained_heads().map(|(_, head)| &**head);
         let sums = iteration.mini_batches * heads().count();
         let loss = Loss::of(heads(), &self.losses[..sums], images);
@@ -181,6 +226,48 @@ impl Replicas {
             false => None,
         };
         Ok(Outcome { losses: &self.losses[..sums], loss, skipped, lowered_scale })
+    }
+
+    /// Whether the weights are those of the last iteration that had an `outcome`.
+    pub fn are_whole(&self) -> bool {
+        !self.doubt
+    }
+
+    fn is_updating(&mut self) -> Result<bool> {
+        let (are_several, first) = (self.sessions.len() > 1, &mut self.sessions[0]);
+        first.backend().is_updating().map_err(|error| naming_gpu(error, first, are_several))
+    }
+
+    /// Returns whether it was skipped.
+    fn wait_for_update(&mut self) -> Result<bool> {
+        let (world, mut skipped) = (self.world.clone(), false);
+        let alarm = world.alarm();
+        // Wait for every replica, so that any of them can save this iteration later.
+        for device in 0..self.sessions.len() {
+            if alarm.cause().is_none() {
+                let read = self.read_outcome(device).map_err(|error| alarm.raise(error));
+                skipped = read.unwrap_or(true);
+            }
+        }
+        let Some(cause) = alarm.cause() else {
+            self.doubt = false;
+            return Ok(skipped);
+        };
+        // Only rank 0's sums are aborted, so another would wait for ever.
+        let has_survivor = world.is_root() && !self.doubt && self.choose_survivor();
+        match has_survivor && self.read_outcome(0) == Ok(false) {
+            true => Ok(false),
+            false => Err(cause.clone()),
+        }
+    }
+
+    fn read_outcome(&mut self, device: usize) -> Result<bool> {
+        let (are_several, session) = (self.sessions.len() > 1, &mut self.sessions[device]);
+        let read = session.outcome().map(|session::Outcome { skipped, losses }| {
+            self.losses.copy_from_slice(losses);
+            skipped
+        });
+        read.map_err(|error| naming_gpu(error, session, are_several))
     }
 
     /// Trains one mini-batch on each of the first `devices` devices. The assignment is fixed, so
@@ -206,8 +293,8 @@ impl Replicas {
 
     /// Sums the losses too, since each device decides from them whether to skip the update.
     fn sum_gradients(&mut self) -> Result<()> {
-        match &self.nccl {
-            Some(nccl) => sum_on_gpus(nccl, &mut self.sessions, &mut self.threads),
+        match self.nccl.clone() {
+            Some(nccl) => self.each(|device, session| nccl.sum(device, session)),
             None => [Store::Gradients, Store::Losses]
                 .into_iter()
                 .try_for_each(|store| self.host.all_reduce(&mut self.sessions, store)),
@@ -215,38 +302,27 @@ impl Replicas {
     }
 }
 
-/// Starts NCCL if the job is one process with several GPUs, none of them named twice.
-fn start_nccl(
-    sessions: &mut [Session],
-    threads: &mut DeviceThreads,
-    world: &World,
-) -> Result<Option<Nccl>> {
-    let mut ordinals = Vec::new();
-    for session in &mut *sessions {
-        match session.backend().accelerator().map(|gpu| gpu.ordinal()) {
-            Some(ordinal) if !ordinals.contains(&ordinal) => ordinals.push(ordinal),
-            _ => return Ok(None),
+impl Drop for Replicas {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.world.alarm().raise(Error::new("internal error: the program has panicked"));
+            self.world.announce_failure();
         }
+        // The sessions would otherwise wait for a sum that hangs.
+        self.nccl.iter().for_each(|nccl| nccl.close());
     }
-    if ordinals.len() == 1 || world.ranks() > 1 {
-        return Ok(None);
-    }
-    let nccl = Nccl::new(&ordinals)?;
-    // NCCL allocates its buffers at the first sum. Do one now, so that memory does not grow later.
-    sum_on_gpus(&nccl, sessions, threads)?;
-    Ok(Some(nccl))
 }
 
-fn sum_on_gpus(nccl: &Nccl, sessions: &mut [Session], threads: &mut DeviceThreads) -> Result<()> {
-    threads.run(sessions, |device, session| {
-        let gpu = session.backend().accelerator().expect("NCCL is started only for GPUs");
-        nccl.sum_gradients(device, gpu)
-    })
+/// Waits for all that the session has queued.
+fn answer(session: &mut Session) -> Result<()> {
+    session.backend().read(Store::Parameters, 0, &mut [0.0])
 }
 
-fn no_nccl_warning(cause: &Error) -> Warning {
-    Warning::new(format!("{cause}, so gradients pass through the host, which is slower"))
-        .remedy("install NCCL 2, for instance by `pip install nvidia-nccl-cu12`")
+fn naming_gpu(error: Error, session: &mut Session, are_several: bool) -> Error {
+    match session.backend().accelerator().filter(|_| are_several) {
+        Some(gpu) => Error::new(format!("on GPU {}, {error}", gpu.ordinal())),
+        None => error,
+    }
 }
 
 #[cfg(test)]

@@ -5,10 +5,12 @@ use super::names::Checkpoint;
 use super::saver::Saver;
 use super::snapshot::Snapshot;
 use super::{Ending, Event, Observer, Summary, Trainer};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Warning};
 use crate::recipe::Metric;
 use std::path::PathBuf;
 use std::time::Instant;
+
+const OVERFLOW: &str = "the weights have overflowed";
 
 impl Trainer<'_> {
     /// Fails only if the weights have diverged. A file that cannot be written is reported, and
@@ -55,7 +57,9 @@ impl Trainer<'_> {
         let mut weights = None;
         // `-patience` can end a resumed run at its first evaluation, before any new iteration.
         if self.completed > self.last_saved_iteration || ending == Ending::NoImprovement {
-            self.check_weights()?;
+            // A GPU may have been lost since the last update.
+            self.replicas.choose_survivor();
+            self.check_weights().map_err(|error| self.fail(error))?;
             if self.timetable.saves_numbered_at(self.completed) {
                 self.save_numbered();
             }
@@ -89,13 +93,35 @@ impl Trainer<'_> {
         })
     }
 
-    /// Saves `_last` after an error, if the weights are still valid.
-    pub(super) fn save_after_error(&mut self) {
-        let has_valid_weights =
-            self.divergence.last_step_was_good() && self.check_weights().is_ok();
-        if self.completed > self.last_saved_iteration && has_valid_weights {
-            let saved = self.save_last().map_err(|error| self.rescue(error));
-            self.report_failure(saved);
+    /// Saves `_last` after an error if some replica's weights are whole, and adds to the error
+    /// where to resume from.
+    pub(super) fn fail(&mut self, error: Error) -> Error {
+        let has_diverged = self.divergence.has_diverged() || error == self.diverged(OVERFLOW);
+        if !self.world.is_root() || has_diverged {
+            return error;
+        }
+        // This also has the watchdog abort NCCL's sums, for which the GPUs may be waiting.
+        let cause = self.world.alarm().raise(error);
+        let is_whole = self.replicas.are_whole() && self.divergence.last_step_was_good();
+        if self.completed > self.last_saved_iteration && is_whole {
+            if self.world.ranks() > 1 {
+                // The launcher may kill this process before it has saved.
+                let note = format!("trying to save iteration {} first", self.completed);
+                let note = Warning::new(cause.to_string()).remedy(note);
+                self.observer.observe(Event::Warning(&note));
+            }
+            if self.replicas.choose_survivor() && self.check_weights().is_ok() {
+                let saved = self.save_last().map_err(|error| self.rescue(error));
+                self.report_failure(saved);
+            }
+        }
+        self.world.alarm().with_checkpoint(&cause)
+    }
+
+    /// Tells the alarm that `_last` holds the last iteration.
+    pub(super) fn note_checkpoint(&self) {
+        if let Some(path) = self.path_of(Checkpoint::Last) {
+            self.world.alarm().note_checkpoint(path, self.completed);
         }
     }
 
@@ -118,7 +144,7 @@ impl Trainer<'_> {
     /// Fails if a parameter is NaN or has overflowed.
     fn check_weights(&mut self) -> Result<()> {
         match self.on_root(|_, snapshot, _| snapshot.has_valid_weights())? {
-            Some(false) => Err(self.diverged("the weights have overflowed")),
+            Some(false) => Err(self.diverged(OVERFLOW)),
             _ => Ok(()),
         }
     }
@@ -156,6 +182,7 @@ impl Trainer<'_> {
             Ok(())
         })?;
         self.last_saved_iteration = self.completed;
+        self.note_checkpoint();
         if self.replicas.first().is_averaging() && !self.job.model.recipe.delivers_average() {
             let saved = self.on_root(|saver, snapshot, observer| {
                 saver.backup.save(Checkpoint::Average, snapshot, observer)?;

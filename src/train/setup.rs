@@ -29,13 +29,13 @@ impl<'a> Trainer<'a> {
             plan.blueprints[0].time_steps();
         }
         let (timetable, slots) = (plan.timetable, plan.choice.slots);
-        if world.broadcast(timetable.iterations) != timetable.iterations {
+        if world.broadcast(timetable.iterations)? != timetable.iterations {
             let cause =
                 format!("rank {} has another number of iterations than rank 0", world.rank());
             return Err(Error::new(cause).remedy("give every rank the same files and flags"));
         }
         let sessions = plan.blueprints.into_iter().map(Blueprint::build).collect::<Result<_>>()?;
-        let mut replicas = Replicas::new(sessions, world.clone())?;
+        let mut replicas = Replicas::new(&job.devices, sessions, world.clone())?;
         // Warnings about layers that cuDNN cannot run appear only once the session is built.
         let backend_warnings = replicas.first().backend().warnings();
         for warning in replicas.warnings().iter().chain(&backend_warnings) {
@@ -65,7 +65,7 @@ impl<'a> Trainer<'a> {
             feed: Prefetcher::new(loader, slots, timetable.clone(), world.clone()),
             timetable,
             replicas,
-            validation: if world.is_root() { Validation::new(job) } else { None },
+            validation: Validation::new(job, &world),
             saver: backup.map(|backup| Saver::new(backup, settings, &starting_point)),
             world,
             history: History::default(),
@@ -74,9 +74,11 @@ impl<'a> Trainer<'a> {
             started_at: completed,
             last_saved_iteration: completed,
             hours_left: None,
-            next_failure: None,
         };
         trainer.load_starting_point(starting_point)?;
+        if trainer.saver.as_ref().is_some_and(|saver| saver.backup.owns(Checkpoint::Last)) {
+            trainer.note_checkpoint();
+        }
         Ok(trainer)
     }
 
@@ -138,22 +140,20 @@ impl<'a> Trainer<'a> {
     /// A resumed run must beat `_best.weights` to replace it, so this evaluates that file if its
     /// score is unknown. If it cannot be compared, returns the reason, and the caller renames it.
     fn evaluate_earlier_best(&mut self) -> Result<Option<Warning>> {
-        let Some(saver) = &mut self.saver else { return Ok(None) };
-        let best = saver.backup.names.weights(Checkpoint::Best);
-        let is_unscored = saver.best_score.is_none() && best.is_file();
-        let Some(validation) = self.validation.as_mut().filter(|_| is_unscored) else {
-            return Ok(None);
-        };
-        if self.completed == 0 {
-            return Ok(Some(Warning::new("this file is from an earlier run").in_file(&best)));
+        let Some(validation) = &mut self.validation else { return Ok(None) };
+        let unscored = self.saver.as_ref().filter(|saver| saver.best_score.is_none());
+        let best = unscored.map(|saver| saver.backup.names.weights(Checkpoint::Best));
+        let best = best.filter(|best| best.is_file());
+        let fault = best.as_ref().and_then(|best| match self.completed {
+            0 => Some(Warning::new("this file is from an earlier run").in_file(best)),
+            _ => self.replicas.first().load_weights(best, Coverage::Checkpoint).err(),
+        });
+        if self.world.broadcast((best.is_some() && fault.is_none()).into())? == 0 {
+            return Ok(fault);
         }
-        for session in self.replicas.sessions() {
-            if let Err(fault) = session.load_weights(&best, Coverage::Checkpoint) {
-                return Ok(Some(fault));
-            }
-        }
+        self.replicas.broadcast()?;
         let summary = validation.run(&mut self.replicas, &mut self.feed.loader, self.observer)?;
-        if let Some(summary) = summary {
+        if let (Some(summary), Some(best), Some(saver)) = (summary, best, &mut self.saver) {
             let score = Validation::score(&summary, self.job.model.recipe.best_metric);
             self.observer.observe(Event::EarlierBestEvaluated { weights: &best, score });
             saver.best_score = Some(score);

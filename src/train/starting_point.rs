@@ -40,14 +40,18 @@ impl StartingPoint {
             starting_point = Self::read(options, model, names, observer)?;
         }
         let subdivisions =
-            world.broadcast(starting_point.subdivisions.unwrap_or(0) as u64) as usize;
+            world.broadcast(starting_point.subdivisions.unwrap_or(0) as u64)? as usize;
         let Completed { iterations, images, epoch_images } = starting_point.completed;
         let [iterations, images, epoch_images] =
             [iterations, images, epoch_images].map(|count| world.broadcast(count));
         Ok(Self {
-            completed: Completed { iterations, images, epoch_images },
-            optimizer: world.broadcast(starting_point.optimizer.into()) as u32,
-            seed: world.broadcast(starting_point.seed),
+            completed: Completed {
+                iterations: iterations?,
+                images: images?,
+                epoch_images: epoch_images?,
+            },
+            optimizer: world.broadcast(starting_point.optimizer.into())? as u32,
+            seed: world.broadcast(starting_point.seed)?,
             subdivisions: (subdivisions > 0).then_some(subdivisions),
             ..starting_point
         })

@@ -7,7 +7,7 @@ use super::saver::Saver;
 use super::validation::Validation;
 use super::{Ending, Event, History, Job, Observer, Progress, Step, Summary, Timetable};
 use crate::collective::World;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::recipe::Patience;
 use crate::session::Session;
 use std::time::Instant;
@@ -21,8 +21,8 @@ pub struct Trainer<'a> {
     /// Must be dropped before `replicas`, to unpin its buffers while the GPU is still open.
     pub(super) feed: Prefetcher,
     pub(super) replicas: Replicas,
-    /// `validation` and `saver` exist only on rank 0.
     pub(super) validation: Option<Validation>,
+    /// Only rank 0 has one.
     pub(super) saver: Option<Saver>,
     pub(super) history: History,
     pub(super) divergence: DivergenceMonitor,
@@ -31,20 +31,28 @@ pub struct Trainer<'a> {
     pub(super) started_at: u64,
     pub(super) last_saved_iteration: u64,
     pub(super) hours_left: Option<f64>,
-    /// An error in starting the next iteration early. It waits until this one is accounted for.
-    pub(super) next_failure: Option<Error>,
 }
 
 impl Trainer<'_> {
     /// Trains to the end. `after_iteration` is called on this thread.
     pub fn run(&mut self, after_iteration: &mut dyn FnMut(&Progress)) -> Result<Summary> {
         self.observer.observe(Event::Started { completed: self.completed });
-        let ending = self.iterate(after_iteration).inspect_err(|_| self.save_after_error());
+        let ending = self.iterate(after_iteration).map_err(|error| self.fail(error));
         let outcome = ending.and_then(|ending| self.finish(ending));
+        if let (Ok(_), Some(cause)) = (&outcome, self.world.alarm().cause()) {
+            self.observer.observe(Event::Failure(cause));
+        }
         self.observer.observe(match &outcome {
             Ok(summary) => Event::Ended(summary, &self.history),
             Err(error) => Event::Failed { iteration: self.completed, error },
         });
+        if let Err(error) = &outcome {
+            // All ranks find a divergence, and the root says most about it.
+            if self.world.is_root() || !self.divergence.is_suspect() {
+                self.world.alarm().raise(error.clone());
+            }
+            self.world.announce_failure();
+        }
         outcome
     }
 
@@ -53,8 +61,8 @@ impl Trainer<'_> {
     }
 
     fn iterate(&mut self, after_iteration: &mut dyn FnMut(&Progress)) -> Result<Ending> {
-        let has_plateaued = self.run_missed_evaluation() && self.is_out_of_patience();
-        if self.world.max(has_plateaued.into()) != 0 {
+        let has_plateaued = self.run_missed_evaluation()? && self.is_out_of_patience();
+        if self.world.max(has_plateaued.into())? != 0 {
             return Ok(Ending::NoImprovement);
         }
         self.feed.start_after(self.completed);
@@ -63,12 +71,12 @@ impl Trainer<'_> {
             if self.divergence.has_diverged() {
                 return Err(self.diverged(&self.divergence.symptom()));
             }
-            if self.timetable.evaluates_at(self.completed) {
+            if self.timetable.evaluates_at(self.completed) && self.world.alarm().cause().is_none() {
                 self.evaluate(&mut progress);
             }
             self.observer.observe(Event::Completed(&progress, &self.history));
             after_iteration(&progress);
-            if let Some(ending) = self.ending() {
+            if let Some(ending) = self.ending()? {
                 return Ok(ending);
             }
             self.save_what_is_due()?;
@@ -77,7 +85,6 @@ impl Trainer<'_> {
 
     /// Runs one iteration. Returns `None`, with the weights unchanged, if it was stopped midway.
     fn step(&mut self) -> Result<Option<Progress>> {
-        self.next_failure.take().map_or(Ok(()), Err)?;
         let (started, number) = (Instant::now(), self.completed + 1);
         let timetable = &self.timetable;
         if timetable.resizes_at(number) {
@@ -92,11 +99,12 @@ impl Trainer<'_> {
         if self.replicas.train(&iteration, &mut source)?.is_break() {
             return Ok(None);
         }
-        let (waited, averaging) = (source.waited, self.replicas.update(&iteration)?);
+        let (waited, averaging) = (source.waited, self.replicas.update(&iteration));
         if self.feed.reaches(number + 1) {
             let mut source = self.feed.source(number + 1, self.observer, false);
             let started = self.replicas.start_early(&timetable.iteration(number + 1), &mut source);
-            self.next_failure = started.err();
+            // The error must wait until this iteration is accounted for.
+            _ = started.map_err(|error| self.world.alarm().raise(error));
         }
         let outcome = self.replicas.outcome(&iteration, images)?;
         self.completed = number;
@@ -151,13 +159,14 @@ impl Trainer<'_> {
     }
 
     /// Repeats an evaluation that was interrupted before resuming. Returns whether it gave a mAP.
-    fn run_missed_evaluation(&mut self) -> bool {
+    fn run_missed_evaluation(&mut self) -> Result<bool> {
         let last_evaluated = self.history.map.curve.points().last().map(|point| point.iteration);
         let has_state = self.history.average_loss.is_some();
-        has_state
+        let was_missed = has_state
             && self.timetable.evaluates_at(self.completed)
-            && last_evaluated != Some(self.completed as f32)
-            && self.measure_and_keep_best()
+            && last_evaluated != Some(self.completed as f32);
+        // Only rank 0 has the history.
+        Ok(self.world.broadcast(was_missed.into())? != 0 && self.measure_and_keep_best())
     }
 
     fn is_out_of_patience(&self) -> bool {
@@ -198,17 +207,18 @@ impl Trainer<'_> {
     }
 
     /// The reason to end after this iteration, if any. All ranks return the same value.
-    fn ending(&mut self) -> Option<Ending> {
+    fn ending(&mut self) -> Result<Option<Ending>> {
         if self.completed == self.timetable.iterations {
-            return Some(Ending::Finished);
+            return Ok(Some(Ending::Finished));
         }
+        self.world.alarm().check()?;
         let has_plateaued =
             self.timetable.evaluates_at(self.completed) && self.is_out_of_patience();
         let stops = self.observer.wants_to_stop();
-        match self.world.max(if has_plateaued { 2 } else { u64::from(stops) }) {
+        Ok(match self.world.max(if has_plateaued { 2 } else { u64::from(stops) })? {
             0 => None,
             1 => Some(Ending::Stopped),
             _ => Some(Ending::NoImprovement),
-        }
+        })
     }
 }

@@ -253,6 +253,23 @@ CUresult cuMemFree(CUdeviceptr address) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuMemHostAlloc(void** address, size_t bytes, unsigned) {
+    CALL;
+    require_no_capture();
+    current_device();
+    pin(*address = memset(new char[bytes], 0xff, bytes), bytes, false);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemFreeHost(void* address) {
+    CALL;
+    require_no_capture();
+    synchronize(current_device());
+    unpin(address);
+    delete[] static_cast<char*>(address);
+    return CUDA_SUCCESS;
+}
+
 CUresult cuMemHostRegister(void* address, size_t bytes, unsigned flags) {
     CALL;
     require_no_capture();

@@ -10,6 +10,7 @@
 #include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <random>
 
 namespace machine {
@@ -55,6 +56,7 @@ void run(Task& task) {
     task.time = ++clock;
     task.done = true;
     task.work = nullptr;
+    task.can_run = nullptr;
     task.after.clear();
 }
 
@@ -96,9 +98,23 @@ Call::Call(const char* name) : lock_(mutex) {
 
 Call::~Call() { changed.notify_all(); }
 
+bool Call::fails() const {
+    const auto is_named = [](const char* part) { return strstr(calling, part); };
+    const auto spared = {"cuCtx", "cuDevice", "Destroy", "Free", "Unload", "Unregister"};
+    return current && current->is_lost && std::ranges::none_of(spared, is_named);
+}
+
 void wait_until(const std::function<bool()>& ready, const char* what) {
-    changed.notify_all();
-    require(changed.wait_for(mutex, std::chrono::seconds(60), ready), "deadlock: %s", what);
+    using namespace std::chrono;
+    for (const auto start = steady_clock::now(); !ready();) {
+        require(steady_clock::now() - start < minutes(2), "deadlock: %s", what);
+        changed.wait_for(mutex, milliseconds(2));
+    }
+}
+
+bool Device::has_reached(const char* fault) const {
+    const long launch = setting(fault, 0);
+    return launch > 0 && graph_launches >= launch && ordinal == setting("FAULTY", 0);
 }
 
 std::vector<Device>& devices() {
@@ -121,21 +137,25 @@ Device& current_device() {
 const void* this_thread() { return &calling; }
 
 void force(const TaskPointer& task) {
+    wait_until([task] { return advance(task); }, "a member never joined a collective");
+}
+
+bool advance(const TaskPointer& task) {
     // Not by recursion, for a chain can be as long as a whole iteration.
     std::vector<TaskPointer> path;
     if (task) path.push_back(task);
     while (!path.empty()) {
         Task& next = *path.back();
-        if (next.absent > 0)
-            wait_until([&] { return next.absent == 0; }, "a member never joined a collective");
         std::erase_if(next.after, [](const TaskPointer& earlier) { return !earlier || earlier->done; });
         if (next.after.empty()) {
+            if (next.can_run && !next.can_run()) return false;
             if (!next.done) run(next);
             path.pop_back();
         } else {
             path.push_back(coin() ? next.after.front() : next.after.back());
         }
     }
+    return true;
 }
 
 Handles<Stream>& streams() {

@@ -38,11 +38,23 @@ class Call {
     explicit Call(const char* name);
     ~Call();
 
+    // Whether the current device is lost. Calls that only free something still work.
+    bool fails() const;
+
    private:
     std::lock_guard<std::recursive_mutex> lock_;
 };
 
-// Lets other threads in until `ready` holds.
+// What the driver's and cuDNN's functions return on a lost device.
+struct Lost {
+    operator CUresult() const { return CUDA_ERROR_LAUNCH_FAILED; }
+    template <class CudnnStatus>
+    operator CudnnStatus() const {
+        return CudnnStatus(5000);
+    }
+};
+
+// Lets other threads and processes work until `ready` holds.
 void wait_until(const std::function<bool()>& ready, const char* what);
 
 // The objects of one kind that the product holds handles to.
@@ -68,6 +80,11 @@ struct Device {
     int ordinal;
     int retained = 0;
     size_t used = 0;
+    long graph_launches = 0;
+    bool is_lost = false;
+
+    // Whether this is the faulty device, and has come to the launch that the `fault` setting names.
+    bool has_reached(const char* fault) const;
 };
 
 std::vector<Device>& devices();
@@ -93,8 +110,8 @@ struct Task {
     const Device* device = nullptr;
     std::function<void()> work;
     std::vector<std::shared_ptr<Task>> after;
-    // The members of a collective that have yet to queue it.
-    int absent = 0;
+    // If set, the task also waits until this holds.
+    std::function<bool()> can_run = nullptr;
     bool done = false;
     // The number of tasks that had run when it ended: the machine's only clock.
     uint64_t time = 0;
@@ -103,6 +120,8 @@ using TaskPointer = std::shared_ptr<Task>;
 
 // Runs the task, and before it only what it depends on.
 void force(const TaskPointer& task);
+// The same, but returns false where `force` would wait.
+bool advance(const TaskPointer& task);
 
 struct Capture;
 
@@ -154,4 +173,6 @@ const void* this_thread();
 
 }  // namespace machine
 
-#define CALL const machine::Call call(__func__)
+#define CALL                             \
+    const machine::Call call(__func__); \
+    if (call.fails()) return machine::Lost {}

@@ -41,19 +41,6 @@ bool all_lead_to(const Graph& graph, const TaskPointer& end) {
     return true;
 }
 
-// Whether the task depends on a collective that some member has yet to join.
-bool lacks_a_member(const TaskPointer& task) {
-    std::set<const Task*> seen;
-    for (std::vector<const Task*> open{task.get()}; !open.empty();) {
-        const Task* next = open.back();
-        open.pop_back();
-        if (!next || next->done || !seen.insert(next).second) continue;
-        if (next->absent > 0) return true;
-        for (const TaskPointer& earlier : next->after) open.push_back(earlier.get());
-    }
-    return false;
-}
-
 Event& awaited(CUevent handle) {
     require_no_capture();
     require(!events[handle].capture, "the event was last recorded in a capture");
@@ -144,9 +131,8 @@ CUresult cuEventQuery(CUevent handle) {
     Event& event = awaited(handle);
     if (!event.task || event.task->done) return CUDA_SUCCESS;
     const bool first = std::exchange(event.queried, event.task).lock() != event.task;
-    if (first || setting("SLOW", 0) || lacks_a_member(event.task)) return CUDA_ERROR_NOT_READY;
+    if (first || setting("SLOW", 0) || !advance(event.task)) return CUDA_ERROR_NOT_READY;
     trace("wait on device %d", event.device->ordinal);
-    force(event.task);
     return CUDA_SUCCESS;
 }
 
@@ -221,7 +207,10 @@ CUresult cuGraphLaunch(CUgraphExec handle, CUstream stream_handle) {
     Stream& stream = stream_of(stream_handle);
     Executable& executable = executable_on(handle, stream);
     trace("launch a graph on device %d", stream.device->ordinal);
+    ++stream.device->graph_launches;
+    stream.device->is_lost = stream.device->has_reached("LOST_AT");
     const TaskPointer start = enqueue(stream, "a graph's start", nullptr);
+    if (stream.device->has_reached("STALLS_AT")) start->can_run = [] { return false; };
     start->after.push_back(executable.last_launch);
     const TaskPointer end = executable.last_launch = enqueue(stream, "a graph's end", nullptr);
 

@@ -10,6 +10,7 @@ mod executable;
 mod launch;
 mod layout;
 pub mod libraries;
+mod remote;
 mod schedule;
 mod self_check;
 mod settings;
@@ -22,7 +23,7 @@ pub use settings::Precision;
 
 use super::{
     Accelerator, Backend, Bucket, Capacity, DeviceMemory, Footprint, Needs, Plan, ProgramId,
-    StepTimes, Store,
+    Remote, StepTimes, Store,
 };
 use crate::error::{Error, Result, Warning};
 use crate::memory::Arena;
@@ -34,6 +35,7 @@ use driver::{Current, GpuContext, Module, PageLock};
 use encode::DeviceInfo;
 use executable::Queue;
 use layout::Layout;
+use remote::Cancellation;
 use self_check::SelfCheck;
 use settings::CudaSettings;
 use std::sync::Arc;
@@ -63,6 +65,7 @@ fn footprint(capacity: &Capacity) -> Footprint {
 /// Fields are dropped in declaration order, so each comes before the fields that it relies on.
 pub struct Cuda {
     state: Option<DeviceState>,
+    cancellation: Option<Cancellation>,
     queue: Queue,
     /// Keeps the context current while the fields above are dropped.
     dropping: Option<Current>,
@@ -103,7 +106,16 @@ impl Cuda {
         };
         settings.cudnn = cudnn.is_some();
         let queue = Queue { cudnn, streams, module };
-        Ok(Self { state: None, queue, dropping: None, card, settings, self_check: None, warnings })
+        Ok(Self {
+            state: None,
+            cancellation: None,
+            queue,
+            dropping: None,
+            card,
+            settings,
+            self_check: None,
+            warnings,
+        })
     }
 
     fn device_info(&self) -> DeviceInfo {
@@ -237,12 +249,19 @@ impl Accelerator for Cuda {
         self.card.ordinal
     }
 
-    fn bind(&mut self) -> Result<()> {
-        Ok(())
+    fn remote(&mut self) -> Result<Arc<dyn Remote>> {
+        let new = || Cancellation::new(&self.card, &self.queue.module);
+        let cancellation = self.cancellation.take().map_or_else(new, Ok)?;
+        Ok(self.cancellation.insert(cancellation).remote.clone())
     }
 
     fn reduce_gradients(&mut self, reduce: &mut dyn FnMut(Bucket) -> Result<()>) -> Result<()> {
-        self.with_state(|state, queue| state.reduce_gradients(reduce, &queue.streams.main))
+        let _current = self.card.enter()?;
+        let losses = self.with_state(|state, queue| {
+            state.reduce_gradients(reduce, &queue.streams.main)?;
+            state.address(Store::Losses, 0, 1)
+        })?;
+        self.cancellation.iter().try_for_each(|check| check.queue(losses, &self.queue.streams.main))
     }
 }
 

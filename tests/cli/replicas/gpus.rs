@@ -9,20 +9,21 @@ use std::path::PathBuf;
 use std::process::Command;
 
 /// A training command that can load no NVIDIA library but the fake driver, which traces its calls.
-fn on_double(scene: &Scene, flags: &str) -> Command {
+pub fn on_double(scene: &Scene, flags: &str) -> Command {
     with_double(&scene.project, scene.command(flags))
 }
 
-fn with_double(project: &Project, mut command: Command) -> Command {
+pub fn with_double(project: &Project, mut command: Command) -> Command {
     let double = PathBuf::from(std::env::var_os("CUDA_DOUBLE").expect("set CUDA_DOUBLE"));
     let libraries = std::env::join_paths([project.path("hidden"), double]).unwrap();
     command.env_clear().env("LD_LIBRARY_PATH", libraries);
     command.env("CUDA_DOUBLE_TRACE", "1").env("DARKNET_PRECISION", "f32");
+    command.env("TMPDIR", project.path(""));
     command
 }
 
 /// Hides a library behind a file of the same name that cannot be loaded.
-fn hide(scene: &Scene, library: &str) {
+pub fn hide(scene: &Scene, library: &str) {
     scene.project.write(&format!("hidden/{library}"), "");
 }
 

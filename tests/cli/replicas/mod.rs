@@ -2,6 +2,10 @@
 
 mod epochs;
 #[cfg(feature = "cuda")]
+mod faults;
+#[cfg(all(feature = "cuda", feature = "mpi"))]
+mod gpu_ranks;
+#[cfg(feature = "cuda")]
 mod gpus;
 #[cfg(feature = "mpi")]
 mod ranks;

@@ -3,9 +3,10 @@
 use super::epochs::Trained;
 use super::scene::{Scene, Span, signal};
 use crate::project::Project;
+use crate::training::watch::interposed;
 use std::fs;
 use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::time::Duration;
 
 const LOCAL: &str = "--allow-run-as-root --oversubscribe --bind-to none \
                      --mca oob_tcp_if_include lo --mca pml ob1";
@@ -24,8 +25,22 @@ fn under_mpirun(project: &Project, options: &str, program: &Command) -> Command 
     command
 }
 
+/// A job with one rank for each command, which keeps its variables.
+pub fn ranks_of(project: &Project, programs: &[&Command]) -> Command {
+    let mut command = Command::new("mpirun");
+    command.args(LOCAL.split_whitespace()).args(SHARED_MEMORY.split_whitespace());
+    for (rank, program) in programs.iter().enumerate() {
+        command.args((rank > 0).then_some(":")).args(["-n", "1", "env"]);
+        let variables = program.get_envs().filter_map(|(name, value)| Some([name, value?]));
+        command.args(variables.map(|pair| pair.join("=".as_ref())));
+        command.arg(program.get_program()).args(program.get_args());
+    }
+    command.current_dir(project.path("")).stdin(Stdio::null());
+    command
+}
+
 /// The process of a rank, among the children of `mpirun`.
-fn process_of(rank: usize, mpirun: u32) -> u32 {
+pub fn process_of(rank: usize, mpirun: u32) -> u32 {
     let threads = fs::read_dir(format!("/proc/{mpirun}/task")).unwrap();
     let lists = threads.map(|thread| fs::read_to_string(thread.unwrap().path().join("children")));
     let children = lists.flatten().collect::<String>();
@@ -65,30 +80,80 @@ fn ranks_that_warm_up_leaves_idle_reach_one_processs_average() {
     assert!(ranks.error(&Trained::on_one_cpu()) < 1e-4);
 }
 
-/// Sends rank 1 a signal in mid-run, and returns what the job printed once it has ended.
-fn lose_a_rank(how: &str) -> String {
+/// The input is so large that a turn's boxes need several messages.
+#[test]
+fn ranks_share_an_evaluation_and_get_one_processs_very_figures() {
+    let scene = Scene::new(Span::Whole);
+    let cfg = scene.project.text("net.cfg").replace("=24", "=384").replace("random=1", "random=0");
+    let cfg = cfg.replace("6,6, 10,12, 18,16", "150,150, 170,200, 200,170");
+    // At this rate no weight changes, and without batch norm's momentum no statistic does.
+    let cfg = cfg.replace("learning_rate=.002", "learning_rate=1e-30\nbn_momentum=0");
+    scene.project.write("net.cfg", cfg.replace("max_batches=3", "max_batches=1"));
+    let figures = |command: &mut Command| {
+        let output = scene.train(command).output;
+        let is_figure = |line: &&str| {
+            ["detections_count", "ap = ", "IoU = "].iter().any(|mark| line.contains(mark))
+        };
+        let lines: Vec<_> = output.lines().filter(is_figure).map(str::to_owned).collect();
+        let metrics = scene.project.text("backup/net_metrics.jsonl");
+        let record = metrics.lines().find(|line| line.contains(r#""event":"evaluation""#)).unwrap();
+        let map = serde_json::from_str::<serde_json::Value>(record).unwrap()["map"].as_f64();
+        (lines, map.unwrap())
+    };
+    let one = figures(&mut scene.command("-nogpu"));
+    assert!(one.0.len() >= 4 && one.1 > 0.0, "{one:?}");
+    assert_eq!(figures(&mut mpirun(&scene, &format!("-n 3 {SHARED_MEMORY}"), "")), one);
+}
+
+/// The scene's command, on a disk that hangs at the opening of `file` after `opens` times.
+fn hanging(scene: &Scene, file: &str, opens: usize) -> Command {
+    let mut command = interposed(&scene.project, "");
+    command.args(scene.command("-nogpu -cache off").get_args()).env("DARKNET_TIMEOUT", "3");
+    command.env("HUNG_DISK", file).env("HUNG_AFTER", opens.to_string());
+    command
+}
+
+/// Its process and its heartbeat live on.
+#[test]
+fn the_root_saves_when_a_rank_stalls() {
     let scene = Scene::new(Span::Middle);
-    let mut job = scene.start(&mut mpirun(&scene, &format!("-n 3 {SHARED_MEMORY}"), ""));
-    scene.wait_for(&mut job, "backup/net_102.weights");
-    signal(process_of(1, job.0.id()), how);
-    let start = Instant::now();
+    let ranks = [&hanging(&scene, "nothing", 0), &hanging(&scene, ".png", 60)];
+    let mut job = scene.start(&mut ranks_of(&scene.project, &ranks));
+    assert!(!scene.wait_for_end(&mut job));
+    assert!(scene.checkpoint_named_by("a rank or its GPU has not answered for 3 seconds") > 98);
+}
+
+#[test]
+fn the_roots_slow_disk_does_not_end_the_job() {
+    let scene = Scene::new(Span::Middle);
+    let rank = hanging(&scene, "net_102.weights", 0);
+    let mut job = scene.start(&mut ranks_of(&scene.project, &[&rank, &rank]));
+    scene.wait_until(|| scene.output().contains("net_102.weights"));
+    std::thread::sleep(Duration::from_secs(7));
+    assert!(job.0.try_wait().unwrap().is_none(), "{}", scene.output());
+    assert!(!scene.output().contains("not answered"), "{}", scene.output());
+}
+
+/// Sends a rank a signal in mid-run, and returns the iteration that the job's error names.
+fn lose_a_rank(rank: usize, how: &str, cause: &str) -> u64 {
+    let scene = Scene::new(Span::Middle);
+    let mut command = mpirun(&scene, &format!("-n 3 {SHARED_MEMORY}"), "");
+    let mut job = scene.start(command.env("DARKNET_TIMEOUT", "30"));
+    scene.wait_until(|| scene.output().contains(" 110: "));
+    signal(process_of(rank, job.0.id()), how);
     assert!(!scene.wait_for_end(&mut job), "{}", scene.output());
-    println!("the job ended after {:?}", start.elapsed());
-    assert!(scene.floats("backup/net_last.weights").iter().all(|weight| weight.is_finite()));
-    scene.output()
+    scene.checkpoint_named_by(cause)
 }
 
 #[test]
 fn a_killed_rank_ends_the_job() {
-    let output = lose_a_rank("-KILL");
-    assert!(output.contains("rank 1") && output.contains("signal 9"), "{output}");
+    assert!(lose_a_rank(1, "-KILL", "rank 1 has died") >= 102);
 }
 
 /// `mpirun` notices nothing here, as when a machine drops off the network.
 #[test]
 fn a_frozen_rank_ends_the_job() {
-    let output = lose_a_rank("-STOP");
-    assert!(output.contains("rank 1 has been silent for 20 seconds"), "{output}");
+    assert!(lose_a_rank(1, "-STOP", "rank 1 has been silent for 20 seconds") >= 102);
 }
 
 #[test]

@@ -181,6 +181,20 @@ impl Scene {
         Trained { output: self.output(), start, weights }
     }
 
+    /// The iteration of `_last.weights`, which is whole, and which an error with `cause` has named.
+    #[cfg(feature = "mpi")]
+    pub fn checkpoint_named_by(&self, cause: &str) -> u64 {
+        let (file, output) = ("backup/net_last.weights", self.output());
+        assert!(self.floats(file).iter().all(|weight| weight.is_finite()));
+        let seen = self.project.read(file)[12..HEADER_BYTES].try_into().unwrap();
+        let iteration = u64::from_le_bytes(seen) / BATCH;
+        let advice = format!("_last.weights, which holds iteration {iteration}");
+        let is_it =
+            |line: &str| line.contains(&format!("Error: {cause}")) && line.ends_with(&advice);
+        assert!(output.lines().any(is_it), "{output}");
+        iteration
+    }
+
     /// The numbers of a weights file, which must be whole.
     pub fn floats(&self, file: &str) -> Vec<f32> {
         let bytes = self.project.read(file);

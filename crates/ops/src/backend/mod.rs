@@ -12,6 +12,7 @@ pub use plan::{Needs, Plan};
 
 use crate::error::{Result, Warning};
 use crate::{Constraints, Inputs, Op, Program};
+use std::sync::Arc;
 use std::time::Duration;
 
 /// The arrays of floats that outlive a run. All are 0 at first.
@@ -190,13 +191,21 @@ pub trait Backend: Send {
 pub trait Accelerator {
     fn ordinal(&self) -> usize;
 
-    /// Makes the device's context current on this thread.
-    fn bind(&mut self) -> Result<()>;
+    fn remote(&mut self) -> Result<Arc<dyn Remote>>;
 
     /// Cuts `Store::Gradients` into buckets that depend only on its length, and lets `reduce` queue
     /// work on each, to start once queued runs have finished with that bucket. `Store::Losses`
     /// is the last bucket. Later runs wait.
     fn reduce_gradients(&mut self, reduce: &mut dyn FnMut(Bucket) -> Result<()>) -> Result<()>;
+}
+
+/// What other threads can do with an accelerator, even while it is being waited for.
+pub trait Remote: Send + Sync {
+    /// Calls `work` with the device's context current on this thread.
+    fn with_context(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<()>;
+
+    /// From now on, an update is skipped unless the `reduce_gradients` before it has already ended.
+    fn cancel_updates(&self);
 }
 
 /// A range of gradients in device memory, and the stream on which to work on it.

@@ -3,8 +3,9 @@
 use super::status::check;
 use super::{GpuContext, sys};
 use crate::error::Result;
-use cust::sys::CU_MEMHOSTREGISTER_PORTABLE;
+use cust::sys::{CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTREGISTER_PORTABLE};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 pub struct DeviceAllocation {
     pub address: u64,
@@ -52,6 +53,40 @@ impl Drop for PageLock {
         if let Ok(_current) = self.card.enter() {
             // SAFETY: `new` registered this address. Whoever queued a copy has waited for it.
             unsafe { sys::cuMemHostUnregister(self.address as *mut _) };
+        }
+    }
+}
+
+/// A word of host memory that the card's kernels can read, at the same address. It starts as 0.
+pub struct HostWord {
+    address: usize,
+    card: Arc<GpuContext>,
+}
+
+impl HostWord {
+    pub fn new(card: &Arc<GpuContext>) -> Result<Self> {
+        let mut pointer = std::ptr::null_mut();
+        // SAFETY: the pointer is to a live pointer.
+        let result = unsafe {
+            sys::cuMemHostAlloc(&raw mut pointer, size_of::<u32>(), CU_MEMHOSTALLOC_DEVICEMAP)
+        };
+        check(result, "lock host memory")?;
+        let word = Self { address: pointer as usize, card: Arc::clone(card) };
+        word.get().store(0, Ordering::SeqCst);
+        Ok(word)
+    }
+
+    pub fn get(&self) -> &AtomicU32 {
+        // SAFETY: the memory is aligned, lives as long as `self`, and is written only through this.
+        unsafe { AtomicU32::from_ptr(self.address as *mut u32) }
+    }
+}
+
+impl Drop for HostWord {
+    fn drop(&mut self) {
+        if let Ok(_current) = self.card.enter() {
+            // SAFETY: it is freed once, and the driver first waits for work that uses it.
+            unsafe { sys::cuMemFreeHost(self.address as *mut _) };
         }
     }
 }

@@ -21,6 +21,6 @@ pub use card::{
     Current, GpuContext, context_bytes, device_count, device_name, driver_version, has_display,
     toolkit_version,
 };
-pub use memory::{DeviceAllocation, PageLock};
+pub use memory::{DeviceAllocation, HostWord, PageLock};
 pub use module::{Function, Module};
 pub use stream::{Event, Graph, Priority, Stream};

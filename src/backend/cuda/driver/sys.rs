@@ -6,6 +6,7 @@
 
 use super::status::Status;
 use crate::backend::cuda::libraries;
+use crate::os::Wait;
 use cust::sys::{CUdevice, CUfunction_attribute, CUstreamCaptureMode};
 use libloading::Library;
 use std::ffi::{c_char, c_void};
@@ -67,6 +68,8 @@ macro_rules! functions {
                 // SAFETY: the driver's function of this name takes these arguments.
                 unsafe { (*LIBRARY)?.get(stringify!($name).as_bytes()).ok().map(|found| *found) }
             });
+            // Almost any call can block behind a card that hangs.
+            let _wait = Wait::begin();
             // SAFETY: the caller keeps the contract of the driver's function.
             POINTER.map_or(Status::NOT_FOUND, |function| unsafe { function($($argument),*) })
         }
@@ -97,6 +100,8 @@ functions! {
     cuMemGetInfo_v2(free: *mut usize, total: *mut usize);
     cuMemAlloc_v2(address: *mut u64, bytes: usize);
     cuMemFree_v2(address: u64);
+    cuMemHostAlloc(pointer: *mut *mut c_void, bytes: usize, flags: u32);
+    cuMemFreeHost(pointer: *mut c_void);
     cuMemHostRegister_v2(pointer: *mut c_void, bytes: usize, flags: u32);
     cuMemHostUnregister(pointer: *mut c_void);
     cuMemsetD8Async(address: u64, value: u8, bytes: usize, stream: Stream);

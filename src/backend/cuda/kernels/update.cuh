@@ -87,6 +87,11 @@ KERNEL begin_update(Optimizer optimizer, const Scalars* scalars, float* losses, 
     });
 }
 
+// One thread. Makes the update skip sums that NCCL has left unfinished. The flag is in host memory.
+KERNEL spoil_if_cancelled(const volatile uint32_t* is_cancelled, float* loss) {
+    if (*is_cancelled) *loss = float_from_bits(0x7fc00000u);
+}
+
 KERNEL check_gradients(Optimizer optimizer) {
     const Trainable& tensor = entry_of_block(optimizer.table, optimizer.entries);
     const bool clips = is_finite(optimizer.max_norm);
