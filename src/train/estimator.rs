@@ -2,7 +2,8 @@
 
 use super::validation::Validation;
 use super::{Job, StartingPoint, Timetable};
-use crate::collective::{HostCollective, World};
+use crate::backend::Footprint;
+use crate::collective::{HostCollective, Nccl, World};
 use crate::error::Result;
 use crate::geometry::Size;
 use crate::loader::{CacheMode, LoaderPlan, SampleSettings, TrainingFeed};
@@ -31,6 +32,8 @@ pub struct MemoryEstimator<'a> {
     report_bytes: usize,
     layout: Layout,
     recompute: bool,
+    /// What NCCL takes for each device.
+    nccl: Footprint,
     workspace_limit: usize,
     /// The process's memory use. It is measured after each replanning, which adds to it.
     baseline: Baseline,
@@ -54,6 +57,7 @@ impl<'a> MemoryEstimator<'a> {
         };
         let blueprints = job.devices.iter().map(open).collect::<Result<_>>()?;
         let layout = Layout { timetable, blueprints, loader };
+        let nccl = Nccl::footprint(&job.devices, world);
         Baseline::warm_up_codecs();
         let baseline = Baseline::measure(world.local_ranks());
         let (recompute, workspace_limit) = (false, usize::MAX);
@@ -65,6 +69,7 @@ impl<'a> MemoryEstimator<'a> {
             layout,
             recompute,
             workspace_limit,
+            nccl,
             baseline,
         })
     }
@@ -157,8 +162,9 @@ impl<'a> MemoryEstimator<'a> {
             }
         }
         host.add(Item::Workspace, HostCollective::bytes(blueprints.len(), self.world));
+        host.add(Item::Workspace, blueprints.len() * self.nccl.host);
+        host.add(Item::Evaluation, Validation::bytes(job, self.world));
         if self.world.is_root() {
-            host.add(Item::Evaluation, Validation::bytes(job));
             host.add(Item::Reports, self.report_bytes);
         }
         let sets = [&job.training_set].into_iter().chain(&job.validation_set);
@@ -192,6 +198,7 @@ impl<'a> MemoryEstimator<'a> {
                 }
             };
             account.add_network(blueprint, blueprint.footprint().device);
+            account.add(Item::Workspace, self.nccl.device);
         }
         Ok(accounts)
     }

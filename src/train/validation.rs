@@ -80,11 +80,7 @@ impl Validation {
     }
 
     /// The bytes that `new` allocates.
-    pub fn bytes(job: &Job) -> usize {
-        Self::bytes_on(job, &World::alone())
-    }
-
-    fn bytes_on(job: &Job, world: &World) -> usize {
+    pub fn bytes(job: &Job, world: &World) -> usize {
         let detector = Detector::bytes(&job.model, &detection_settings(job));
         let extent = extent(job);
         let scorer = Evaluator::bytes(extent, wants_map50_95(job));

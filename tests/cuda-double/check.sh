@@ -6,7 +6,7 @@ set -eu
 cd "$(dirname "$0")/../.."
 
 CUDA_DOUBLE=$(realpath -m "${CARGO_TARGET_DIR:-target}/cuda-double")
-export CUDA_DOUBLE
+export CUDA_DOUBLE GPU_CHECK_CFG=tests/cuda-double/small.cfg
 make -s -j2 -C tests/cuda-double OUT="$CUDA_DOUBLE"
 LD_LIBRARY_PATH=$CUDA_DOUBLE "$CUDA_DOUBLE/self-test"
 cargo test "$@" --lib --test cli --no-run
@@ -24,9 +24,9 @@ while read -r cudnn precision tests; do
     LD_LIBRARY_PATH=$CUDA_DOUBLE DARKNET_CUDNN=$cudnn DARKNET_PRECISION=$precision DARKNET_CUDNN_TRIALS=0 \
         cargo test "$@" --lib -- --ignored $tests < /dev/null
 done <<END
-1 f32 driver::tests gpu::conformance boxes::gpu_resizes $golden ${golden:+boxes::gpu_finds}
+1 f32 driver::tests nccl::tests gpu::conformance boxes::gpu_resizes $golden ${golden:+boxes::gpu_finds}
 0 f32 gpu::conformance gpu::heads $golden
 1 bf16 gpu::conformance boxes::gpu_resizes
 0 f16 gpu::conformance
 END
-cargo test "$@" --test cli -- --ignored cards::double replicas::gpus
+cargo test "$@" --test cli -- --ignored cards::double replicas::

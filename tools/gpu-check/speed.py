@@ -238,6 +238,24 @@ def inference(networks: list[str]) -> Part:
     return Part("inference", 35, [(name, BENCHMARKS[name].infer) for name in networks])
 
 
+def real_nccl(test: str, harness: Harness) -> str:
+    """Runs NCCL on one card. Two members meet on the loopback device."""
+    cfg = shipped_cfg(harness, "yolov4-tiny", batch=4, subdivisions=1)
+    env = {"GPU_CHECK_CFG": str(cfg), "DARKNET_PRECISION": "f32", "DARKNET_CUDNN_TRIALS": "0"}
+    env |= {"NCCL_SOCKET_IFNAME": "lo", "NCCL_NET": "Socket", "NCCL_RAS_ENABLE": "0"}
+    try:
+        return harness.test([f"collective::nccl::tests::{test}"], (), **env)
+    except Failed as cause:
+        if "libnccl.so.2 was not found" in str(cause):
+            raise Skipped("NCCL is not installed") from None
+        raise
+
+
 def nccl(networks: list[str], cards: list[Card]) -> Part:
     name = networks[-1]
-    return Part("nccl", 25, [(f"scaling of {name}", partial(BENCHMARKS[name].scale, len(cards)))])
+    checks: list[Check] = [
+        ("one member", partial(real_nccl, "one_member_sums_within_its_planned_memory_and_aborts")),
+        ("two", partial(real_nccl, "two_members_sum_and_one_outlives_the_others_stall")),
+        (f"scaling of {name}", partial(BENCHMARKS[name].scale, len(cards))),
+    ]
+    return Part("nccl", 25, checks)

@@ -6,7 +6,8 @@ use crate::tests::gpu::{Workbench, open};
 use std::io::{Read, Write};
 use std::process::{Command, Stdio};
 
-const SECOND_MEMBER: &str = "collective::nccl::tests::second_member";
+const TWO_MEMBERS: &str =
+    "collective::nccl::tests::two_members_sum_and_one_outlives_the_others_stall";
 
 struct Linked {
     bench: Workbench,
@@ -98,9 +99,13 @@ fn one_member_sums_within_its_planned_memory_and_aborts() {
 #[test]
 #[ignore = "needs a GPU"]
 fn two_members_sum_and_one_outlives_the_others_stall() {
+    if std::env::var_os("NCCL_HOSTID").is_some_and(|host| host == "second") {
+        return second_member();
+    }
     let mut command = Command::new(std::env::current_exe().unwrap());
-    command.args(["--ignored", "--exact", SECOND_MEMBER, "--nocapture"]);
-    command.env("NCCL_HOSTID", "second").stdin(Stdio::piped()).stderr(Stdio::piped());
+    command.args(["--ignored", "--exact", TWO_MEMBERS, "--nocapture"]);
+    command.env("NCCL_HOSTID", "second");
+    command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped());
     let mut second = command.spawn().unwrap();
     let share_id = |api: &Api| {
         let id = api.unique_id().unwrap();
@@ -122,8 +127,6 @@ fn two_members_sum_and_one_outlives_the_others_stall() {
     assert!(second.status.success(), "{}", String::from_utf8_lossy(&second.stderr));
 }
 
-#[test]
-#[ignore = "another test runs it"]
 fn second_member() {
     let receive_id = |_: &Api| {
         let mut id = UniqueId([0; _]);

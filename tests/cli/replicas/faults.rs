@@ -1,8 +1,10 @@
 //! GPUs and ranks that fail in mid-run, on the fake CUDA driver.
 
-use super::gpus::with_double;
+use super::gpus::{hide, with_double};
 use super::scene::{Scene, Span};
 use crate::project::Run;
+use crate::training::epochs::anchor_free;
+use crate::training::toy::{FINAL, TRAIN};
 use std::process::Command;
 
 const LAST: &str = "backup/net_last.weights";
@@ -124,4 +126,38 @@ fn an_error_inside_nccl_is_noticed_and_its_sums_are_not_used() {
     let error = job.fail("CUDA_DOUBLE_NCCL_BREAKS_AT", 1, -1);
     assert!(error.contains("there was a network error; run again with NCCL_DEBUG"), "{error}");
     job.assert_resumes(&error, &[2]);
+}
+
+/// An evaluation puts the moving average in the place of the weights for a while.
+#[test]
+#[ignore = "needs the CUDA double"]
+fn the_other_gpu_saves_when_one_is_lost_in_an_evaluation() {
+    let train = |lost_at: usize| {
+        let project = anchor_free("batch=4 subdivisions=2 epochs=2 learning_rate=.001");
+        let words = format!("{TRAIN} -seed 2 -gpus 0,1");
+        let mut command = with_double(&project, project.command(&words));
+        command.env("DARKNET_CUDNN_TRIALS", "0").env("CUDA_DOUBLE_LOST_AT", lost_at.to_string());
+        (Run::of(&mut command).stderr, project.read(FINAL))
+    };
+    let (trace, expected) = train(0);
+    let (output, weights) = train(trace.matches("launch a graph on device 0").count());
+    assert!(output.contains("CUDA_ERROR_LAUNCH_FAILED") && weights == expected, "{output}");
+}
+
+#[test]
+#[ignore = "needs the CUDA double"]
+fn nccl_is_planned_for_only_where_it_will_be_used() {
+    let scene = Scene::new(Span::Whole);
+    let workspace = |gpus: &str| {
+        let command =
+            scene.project.command(&format!("detector plan obj.data net.cfg -gpus {gpus} -json"));
+        let run = Run::of(&mut with_double(&scene.project, command));
+        let plan: serde_json::Value = serde_json::from_str(&run.stdout).expect(&run.stderr);
+        [&plan["host"], &plan["devices"][0]].map(|of| of["bytes"]["workspace"].as_u64().unwrap())
+    };
+    let (one, with_nccl) = (workspace("0"), workspace("0,1"));
+    hide(&scene, "libnccl.so.2");
+    let without = workspace("0,1");
+    assert_eq!(one, workspace("0"));
+    assert_eq!([0, 1].map(|memory| (with_nccl[memory] - without[memory]) >> 20), [2 * 352, 608]);
 }

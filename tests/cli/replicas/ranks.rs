@@ -105,6 +105,23 @@ fn ranks_share_an_evaluation_and_get_one_processs_very_figures() {
     assert_eq!(figures(&mut mpirun(&scene, &format!("-n 3 {SHARED_MEMORY}"), "")), one);
 }
 
+#[test]
+fn the_root_reports_an_image_that_another_rank_cannot_evaluate() {
+    let scene = Scene::new(Span::Whole);
+    let project = &scene.project;
+    // The header is whole, so the scan finds nothing wrong.
+    project.write("cut.png", &project.read("0.png")[..200]);
+    project.write("cut.txt", project.read("0.txt"));
+    project.write("valid.txt", project.text("list.txt") + "cut.png\n");
+    project.write("obj.data", project.text("obj.data").replace("valid=list", "valid=valid"));
+    let one = scene.train(&mut scene.command("-nogpu"));
+    fs::remove_file(project.path("bad.list")).unwrap();
+    let job = scene.train(&mut mpirun(&scene, &format!("-n 2 {SHARED_MEMORY}"), ""));
+    job.assert_matches(&one);
+    assert!(job.output.contains("cut.png"), "{}", job.output);
+    assert!(project.text("bad.list").contains("cut.png"));
+}
+
 /// The scene's command, on a disk that hangs at the opening of `file` after `opens` times.
 fn hanging(scene: &Scene, file: &str, opens: usize) -> Command {
     let mut command = interposed(&scene.project, "");
@@ -148,6 +165,11 @@ fn lose_a_rank(rank: usize, how: &str, cause: &str) -> u64 {
 #[test]
 fn a_killed_rank_ends_the_job() {
     assert!(lose_a_rank(1, "-KILL", "rank 1 has died") >= 102);
+}
+
+#[test]
+fn another_rank_speaks_for_a_killed_root() {
+    assert!(lose_a_rank(0, "-KILL", "rank 0 has died") >= 100);
 }
 
 /// `mpirun` notices nothing here, as when a machine drops off the network.
