@@ -17,7 +17,7 @@ build() {
 }
 
 rm -rf "$folder/shared" "$folder"/*.py
-mkdir -p "$folder/shared/modern"
+mkdir -p "$folder/shared/modern" "$folder/shared/models"
 build darknet build --bin darknet
 build tests test --lib --no-run
 cp tools/gpu-check/*.py tools/bench/cfg.py tools/bench/torch_*.py "$folder"
@@ -30,6 +30,7 @@ cp cfg/yolov4-tiny.cfg cfg/yolov4.cfg cfg/yolo11.cfg "$folder"
 if [ -d "$shared" ]; then
     cp -R --no-preserve=mode "$shared/golden" "$shared/data/bccd" "$shared/accuracy" "$folder/shared"
     cp -R --no-preserve=mode "$shared/modern/golden" "$folder/shared/modern"
+    cp -R --no-preserve=mode "$shared/models/yolo-fastest-1.1" "$folder/shared/models"
 else
     echo "warning: no $shared, so the reference vectors and the training runs will be skipped" >&2
 fi

@@ -1,4 +1,4 @@
-"""The parts that run the crate's own tests, from src/tests/gpu.rs."""
+"""The parts that run the crate's own tests, most of which are in src/tests/gpu.rs."""
 
 import shutil
 from functools import partial
@@ -9,14 +9,23 @@ from machine import Card
 from projects import shipped_cfg
 
 CUDNN = {"1": "with cuDNN", "0": "without cuDNN"}
-CONFORMANCE = ["conformance"]
-DARKNET_CASES = ["golden_cases"]
-NEWER_CASES = [
-    "golden_cases_of_the_newer_models",
-    "golden_cases_of_the_recipes",
-    "golden_cases_of_the_task_aligned_loss",
-    "golden_cases_of_the_detector",
+CONFORMANCE = ["tests::gpu::conformance"]
+GRADIENTS = ["tests::gpu::a_whole_network_has_the_gradients_of_the_cpu"]
+HEADS = ["tests::gpu::heads_follow_their_definitions"]
+DETECTION = ["tests::boxes::gpu_resizes_and_finds_boxes_as_the_host_does"]
+DRIVER = [
+    "backend::cuda::driver::tests::the_callers_context_and_capture_mode_are_restored",
+    "backend::cuda::driver::tests::a_network_loads_while_another_thread_captures",
 ]
+# These need the reference vectors.
+DARKNET_CASES = ["tests::gpu::golden_cases"]
+NEWER_CASES = [
+    "tests::gpu::golden_cases_of_the_newer_models",
+    "tests::gpu::golden_cases_of_the_recipes",
+    "tests::gpu::golden_cases_of_the_task_aligned_loss",
+    "tests::gpu::golden_cases_of_the_detector",
+]
+TRAINED_MODELS = ["tests::boxes::gpu_finds_the_boxes_of_the_host"]
 
 
 def on_gpu(
@@ -27,10 +36,9 @@ def on_gpu(
     wrapper: tuple[str, ...] = (),
     **env: str,
 ) -> str:
-    if tests[0].startswith("golden") and not (SHARED / "golden").is_dir():
+    if tests in (DARKNET_CASES, NEWER_CASES, TRAINED_MODELS) and not (SHARED / "golden").is_dir():
         raise Skipped("the folder was built without the reference vectors")
-    names = [f"tests::gpu::{test}" for test in tests]
-    return harness.test(names, wrapper, DARKNET_PRECISION=precision, DARKNET_CUDNN=cudnn, **env)
+    return harness.test(tests, wrapper, DARKNET_PRECISION=precision, DARKNET_CUDNN=cudnn, **env)
 
 
 def smooth_network(harness: Harness) -> Path:
@@ -41,7 +49,7 @@ def smooth_network(harness: Harness) -> Path:
 
 
 def conform(precision: str, cudnn: str, harness: Harness) -> str:
-    tests = [*CONFORMANCE, "a_whole_network_has_the_gradients_of_the_cpu"]
+    tests = CONFORMANCE + GRADIENTS
     return on_gpu(tests, precision, cudnn, harness, GPU_CHECK_CFG=str(smooth_network(harness)))
 
 
@@ -52,7 +60,7 @@ def conformance(card: Card) -> Part:
         for precision in card.precisions()
     ]
     checks += [
-        ("the heads", partial(on_gpu, ["heads_follow_their_definitions"], "f32", "1")),
+        ("heads, detection and contexts", partial(on_gpu, HEADS + DETECTION + DRIVER, "f32", "1")),
         ("the CPU", lambda harness: harness.test(["tests::cpu::every_kernel_set_conforms"])),
     ]
     return Part("ops", 150, checks, len(checks))
@@ -64,6 +72,7 @@ def references() -> Part:
         for cudnn, label in CUDNN.items()
         for name, tests in (("Darknet's", DARKNET_CASES), ("the newer models'", NEWER_CASES))
     ]
+    checks.append(("trained models' boxes", partial(on_gpu, TRAINED_MODELS, "mixed", "1")))
     return Part("references", 150, checks, len(checks))
 
 
@@ -78,7 +87,7 @@ def sanitize(tool: str, tests: list[str], precision: str, cudnn: str, harness: H
 def sanitizer() -> Part:
     runs = [
         ("memcheck", "the ops", CONFORMANCE, "mixed", "1"),
-        ("memcheck", "the ops", CONFORMANCE, "f32", "0"),
+        ("memcheck", "the ops and detection", CONFORMANCE + DETECTION, "f32", "0"),
         ("racecheck", "the ops", CONFORMANCE, "mixed", "0"),
         ("synccheck", "the ops", CONFORMANCE, "mixed", "0"),
         ("memcheck", "Darknet's vectors", DARKNET_CASES, "f32", "1"),

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from harness import FOLDER, Check, Failed, Harness, Part, Skipped, require
+from harness import FOLDER, Check, Failed, Harness, Part, Skipped, Words, require
 from machine import Card
 from memory import GPU, HOST, against_plan, reported_mib
 from projects import COCO_CLASSES, Project, bccd, new_folder, shipped_cfg
@@ -182,9 +182,11 @@ class Benchmark:
         )
 
     def infer(self, harness: Harness) -> str:
-        cfg, figures = self.cfg(harness), []
+        # Random weights score every box near 0.25, which no trained model does.
+        words: Words = ["speed", self.cfg(harness), "200", images()[0], "-thresh", "0.9"]
+        figures = []
         for name, precision in PRECISIONS.items():
-            output = harness.darknet("speed", cfg, "200", DARKNET_PRECISION=precision)
+            output = harness.darknet(*words, DARKNET_PRECISION=precision)
             rate = float(re.findall(r"Speed: (\S+) Hz", output)[0])
             figures.append(f"{rate:.0f} in {name}")
         return f"frames a second: {', '.join(figures)}"
