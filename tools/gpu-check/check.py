@@ -39,7 +39,7 @@ def all_parts(cards: list[machine.Card], networks: list[str]) -> list[Part]:
         speed.compiling(networks, cards[0]),
         *map(speed.speed, networks),
         speed.inference(networks),
-        speed.nccl(networks, cards),
+        *speed.nccl(networks, cards),
         ops.sanitizer(),
     ]
 

@@ -253,11 +253,11 @@ def real_nccl(test: str, harness: Harness) -> str:
         raise
 
 
-def nccl(networks: list[str], cards: list[Card]) -> Part:
+def nccl(networks: list[str], cards: list[Card]) -> list[Part]:
     name = networks[-1]
     checks: list[Check] = [
         ("one member", partial(real_nccl, "one_member_sums_within_its_planned_memory_and_aborts")),
-        ("two", partial(real_nccl, "two_members_sum_and_one_outlives_the_others_stall")),
-        (f"scaling of {name}", partial(BENCHMARKS[name].scale, len(cards))),
+        ("two members", partial(real_nccl, "two_members_sum_and_one_outlives_the_others_stall")),
     ]
-    return Part("nccl", 25, checks)
+    scaling = (f"scaling of {name}", partial(BENCHMARKS[name].scale, len(cards)))
+    return [Part("nccl", 25, checks), Part("nccl", 40, [scaling])]
