@@ -91,7 +91,8 @@ struct Anchor {
     // The predicted box, with cells of this size.
     DEVICE Corners box(const Bins (&sides)[4], float across, float down) const {
         return Corners::of((centre(0) - sides[0].mean) * across, (centre(1) - sides[1].mean) * down,
-                           (centre(0) + sides[2].mean) * across, (centre(1) + sides[3].mean) * down);
+                           (centre(0) + sides[2].mean) * across,
+                           (centre(1) + sides[3].mean) * down);
     }
 
     DEVICE float rank(const Head& head, const Truth& truth, float overlap) const {
@@ -281,7 +282,8 @@ DEVICE void write_targets(const Head& head, Labels labels, Match* matches) {
                 match.truth = BACKGROUND;
                 return;
             }
-            const float overlap = head.one_to_one ? match.overlap : float_from_bits(top.overlap_bits);
+            const float overlap =
+                head.one_to_one ? match.overlap : float_from_bits(top.overlap_bits);
             match.target = match.target * overlap / (float_from_bits(top.metric_bits) + 1e-9f);
             total += match.target;
         });

@@ -143,7 +143,8 @@ KERNEL task_aligned_targets(task_aligned::Head head, const Tensor*, Labels label
 HEAVY_KERNEL task_aligned_regress(task_aligned::Head head, const Tensor* inputs, Labels labels,
                                   const task_aligned::Match* matches, const Tensor* gradients,
                                   const Scalars* scalars, const LossScale* loss_scale) {
-    task_aligned::regress_all(head, inputs, gradients, labels, matches, {head, scalars, loss_scale});
+    task_aligned::regress_all(head, inputs, gradients, labels, matches,
+                              {head, scalars, loss_scale});
 }
 
 KERNEL task_aligned_loss(task_aligned::Head head, const Tensor* inputs, Labels labels,
@@ -153,10 +154,11 @@ KERNEL task_aligned_loss(task_aligned::Head head, const Tensor* inputs, Labels l
     LossSums sums{};
     for (uint32_t level = 0, first = 0; level < head.levels; ++level) {
         const Tensor input = inputs[level], gradient = gradients[level];
-        const bool vectorized =
-            allows_vectors(input, 0) && allows_vectors(gradient, gradient.channels + gradient.padding);
+        const bool vectorized = allows_vectors(input, 0) &&
+                                allows_vectors(gradient, gradient.channels + gradient.padding);
         with_access({0, 0, vectorized, input.element}, [&](auto access) {
-            task_aligned::classify(access, head, input, gradient, first, labels, matches, gains, sums);
+            task_aligned::classify(access, head, input, gradient, first, labels, matches, gains,
+                                   sums);
         });
         first += input.height * input.width;
     }

@@ -53,9 +53,9 @@ KERNEL add_weight_gradients(Tensor staged, Tensor gradients, const LossScale* lo
 #pragma unroll
                 for (uint32_t lane = 0; lane < LANES; lane += 4) {
                     const float4 old = sums[lane / 4];
-                    sums[lane / 4] = {old.x + unscale * terms[lane], old.y + unscale * terms[lane + 1],
-                                      old.z + unscale * terms[lane + 2],
-                                      old.w + unscale * terms[lane + 3]};
+                    sums[lane / 4] = {
+                        old.x + unscale * terms[lane], old.y + unscale * terms[lane + 1],
+                        old.z + unscale * terms[lane + 2], old.w + unscale * terms[lane + 3]};
                 }
             });
         });

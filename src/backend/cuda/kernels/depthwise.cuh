@@ -60,7 +60,8 @@ TWO_BLOCK_KERNEL convolve_depthwise(Traversal traversal, uint2 padding, const fl
         const uint32_t tile = blockDim.x * Values::COUNT, first = blockIdx.x * tile;
         for (uint32_t i = thread_in_block(); i < tile * TAPS; i += blockDim.x * blockDim.y) {
             if (first + i / TAPS < traversal.channels)
-                shared[reversed ? TAPS - 1 - i % TAPS : i % TAPS][i / TAPS] = weights[first * TAPS + i];
+                shared[reversed ? TAPS - 1 - i % TAPS : i % TAPS][i / TAPS] =
+                    weights[first * TAPS + i];
         }
         __syncthreads();
         for_each(access, traversal, [&](auto, uint32_t strip, uint32_t channel) {
@@ -110,7 +111,8 @@ HEAVY_KERNEL depthwise_backward_weights(Traversal traversal, uint2 padding, Tens
 #pragma unroll
             for (uint32_t row = 0; row < SIZE; ++row) {
                 runs[row].for_each_use([&](uint32_t i, uint32_t column, const Values& x) {
-                    FOR_LANES(lane, x) sums[row * SIZE + column][lane] += x[lane] * gradients[i][lane];
+                    FOR_LANES(lane, x)
+                        sums[row * SIZE + column][lane] += x[lane] * gradients[i][lane];
                 });
             }
         });

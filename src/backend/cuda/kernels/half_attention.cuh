@@ -117,12 +117,15 @@ struct Block {
                             second = fast_exp(a.scale * (pair[1] - tile[i].largest));
                 tile[i].sum += first + second;
                 if (BACKWARD)
-                    tile[i].mean_slope += first * slopes.pair(i, j)[0] + second * slopes.pair(i, j)[1];
+                    tile[i].mean_slope +=
+                        first * slopes.pair(i, j)[0] + second * slopes.pair(i, j)[1];
             });
             own[0] = a.merge(own[0], tile[0]);
             own[1] = a.merge(own[1], tile[1]);
         });
-        const auto parts = [&](uint32_t i) { return shared.softmaxes[first_row() + Pairs::row_of(i)]; };
+        const auto parts = [&](uint32_t i) {
+            return shared.softmaxes[first_row() + Pairs::row_of(i)];
+        };
         parts(0)[lane_in_warp() % 4] = own[0];
         parts(1)[lane_in_warp() % 4] = own[1];
         __syncthreads();
@@ -134,15 +137,16 @@ struct Block {
         }
     }
 
-    // Replaces scores by weights, and slopes by the gradients of the scores. `softmax_of(i, column)`
-    // is that of the pair's query.
+    // Replaces scores by weights, and slopes by the gradients of the scores. `softmax_of(i,
+    // column)` is that of the pair's query.
     template <class SoftmaxOf>
     DEVICE void weigh(Pairs& scores, Pairs& slopes, SoftmaxOf softmax_of) const {
         scores.for_each_pair([&](uint32_t i, uint32_t j, float* pair) {
 #pragma unroll
             for (uint32_t n = 0; n < 2; ++n) {
                 const Softmax softmax = softmax_of(i, Pairs::column_of(j) + n);
-                pair[n] = fast_exp(a.scale * (pair[n] - softmax.largest)) * fast_reciprocal(softmax.sum);
+                pair[n] =
+                    fast_exp(a.scale * (pair[n] - softmax.largest)) * fast_reciprocal(softmax.sum);
                 float& slope = slopes.pair(i, j)[n];
                 slope = a.scale * pair[n] * (slope - softmax.mean_slope);
             }
@@ -214,7 +218,8 @@ DEVICE void backward_keys(const Attention& a, Shared& shared, const Tensor& grad
     WarpTile<E, 16, KEY_WIDTH> keys{};
     WarpTile<E, 16, VALUE_WIDTH> values{};
     block.for_each_tile([&](auto& scores, auto& slopes) {
-        block.weigh(scores, slopes, [&](uint32_t, uint32_t query) { return shared.softmaxes[query][0]; });
+        block.weigh(scores, slopes,
+                    [&](uint32_t, uint32_t query) { return shared.softmaxes[query][0]; });
         block.add(values, scores, shared.other_wide);
         __syncwarp();
         block.add(keys, slopes, shared.other_narrow);
@@ -227,6 +232,7 @@ DEVICE void backward_keys(const Attention& a, Shared& shared, const Tensor& grad
 
 HEAVY_KERNEL half_attention_forward(Attention a, Tensor output) {
     __shared__ half_attention::Shared shared;
+    assume_one_row(half_attention::BLOCK);
     if (output.element == BF16) return half_attention::forward<BF16>(a, shared, output);
     half_attention::forward<F16>(a, shared, output);
 }
@@ -234,13 +240,16 @@ HEAVY_KERNEL half_attention_forward(Attention a, Tensor output) {
 // Also stores the softmaxes, for the next kernel.
 HEAVY_KERNEL half_attention_backward_queries(Attention a, Tensor gradient) {
     __shared__ half_attention::Shared shared;
-    if (gradient.element == BF16) return half_attention::backward_queries<BF16>(a, shared, gradient);
+    assume_one_row(half_attention::BLOCK);
+    if (gradient.element == BF16)
+        return half_attention::backward_queries<BF16>(a, shared, gradient);
     half_attention::backward_queries<F16>(a, shared, gradient);
 }
 
 // Writes the gradients of the values too.
 HEAVY_KERNEL half_attention_backward_keys(Attention a, Tensor gradient) {
     __shared__ half_attention::Shared shared;
+    assume_one_row(half_attention::BLOCK);
     if (gradient.element == BF16) return half_attention::backward_keys<BF16>(a, shared, gradient);
     half_attention::backward_keys<F16>(a, shared, gradient);
 }

@@ -115,7 +115,8 @@ static __device__ __noinline__ uint4 gather_octet(const uint16_t* first, uint32_
 // Brings slices of an f16 factor into shared memory, in the orientation that it has.
 template <bool ALONG_DEPTH>
 struct SliceLoader {
-    using Destination = Panel<ALONG_DEPTH ? HALF_SIDE : HALF_SLICE, ALONG_DEPTH ? HALF_SLICE : HALF_SIDE>;
+    using Destination =
+        Panel<ALONG_DEPTH ? HALF_SIDE : HALF_SLICE, ALONG_DEPTH ? HALF_SLICE : HALF_SIDE>;
     Destination& panel;
     Staged<Destination, THREADS> staged;
 
@@ -175,6 +176,7 @@ DEVICE void add_half_product(HalfTile& tile, HalfSlice (&slices)[2], const Matri
 TWO_BLOCK_KERNEL multiply_half_matrices(const MatrixProduct* table, uint32_t entries,
                                         const float* skipped) {
     __shared__ HalfSlice slices[2];
+    assume_one_row(THREADS);
     if (*skipped != 0.0f) return;
     const MatrixProduct& product = entry_of_block(table, entries);
     const uint32_t index = blockIdx.x - product.first_block;

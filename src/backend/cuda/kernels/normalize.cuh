@@ -96,8 +96,8 @@ KERNEL activate(Traversal traversal, Tensor input, Pointwise pointwise, Tensor r
     });
 }
 
-// Calls `use(pixel, x, g, scale)`, with g the gradient at the activation's input. `prepare` is as in
-// `stream`.
+// Calls `use(pixel, x, g, scale)`, with g the gradient at the activation's input. `prepare` is as
+// in `stream`.
 template <Order ORDER, class Access, class Prepare, class Use>
 DEVICE void stream_gradients(Access access, const Traversal& traversal, float2 (&affine)[TILE],
                              const Tensor& input, const Pointwise& pointwise,
@@ -127,7 +127,7 @@ DEVICE void stream_gradients(Access access, const Traversal& traversal, float2 (
 
 // Sums g and g * x for each channel, where g is the gradient at the activation's input.
 TWO_INPUT_KERNEL sum_gradients(Traversal traversal, Tensor input, Pointwise pointwise,
-                            Tensor output_gradient, Partials partials) {
+                               Tensor output_gradient, Partials partials) {
     __shared__ float2 affine[TILE];
     __shared__ Partials::Shared shared;
     await_previous_kernel();
@@ -140,8 +140,8 @@ TWO_INPUT_KERNEL sum_gradients(Traversal traversal, Tensor input, Pointwise poin
                 products[lane] += g[lane] * x[lane];
             }
         };
-        stream_gradients<DESCENDING>(access, traversal, affine, input, pointwise, output_gradient,
-                                     [] {}, add);
+        stream_gradients<DESCENDING>(
+            access, traversal, affine, input, pointwise, output_gradient, [] {}, add);
         partials.write(shared, sum, products);
     });
 }
@@ -166,8 +166,8 @@ KERNEL finish_gradients(Partials partials, Pointwise pointwise, uint32_t pixels,
 }
 
 TWO_INPUT_KERNEL activate_backward(Traversal traversal, Tensor input, Pointwise pointwise,
-                                Tensor output_gradient, const float2* corrections,
-                                Tensor input_gradient) {
+                                   Tensor output_gradient, const float2* corrections,
+                                   Tensor input_gradient) {
     __shared__ float2 affine[TILE], shared[TILE];
     await_previous_kernel();
     with_access(traversal, [&](auto access) {

@@ -31,6 +31,14 @@ DEVICE void await_previous_kernel() {
 #endif
 }
 
+// Promises that the block is one row of `threads` threads, which spares the registers of indices.
+DEVICE void assume_one_row([[maybe_unused]] uint32_t threads) {
+#ifdef __CUDA_ARCH__
+    __builtin_assume(threadIdx.y == 0);
+    __builtin_assume(threadIdx.x < threads);
+#endif
+}
+
 DEVICE float float_from_bits(uint32_t bits) { return __uint_as_float(bits); }
 DEVICE uint32_t bits_of(float value) { return __float_as_uint(value); }
 

@@ -91,7 +91,8 @@ KERNEL max_pool_quads(Traversal traversal, Tensor input, Tensor output, Tensor a
             Largest<typename decltype(access)::Values> largest{};
 #pragma unroll
             for (uint32_t tap = 0; tap < 4; ++tap)
-                largest.offer(access.load(input, cell_of_quad(output, pixel, tap), channel), tap, tap == 0);
+                largest.offer(access.load(input, cell_of_quad(output, pixel, tap), channel), tap,
+                              tap == 0);
             largest.store(access, output, argmax, pixel, channel);
         });
     });
@@ -110,7 +111,8 @@ KERNEL max_pool_quads_backward(Traversal traversal, Tensor argmax, Tensor output
                 auto share = gradient;
                 FOR_LANES(lane, share)
                     if (best_taps.taps[lane] != tap) share[lane] = 0.0f;
-                access.store(input_gradient, cell_of_quad(output_gradient, pixel, tap), channel, share);
+                access.store(input_gradient, cell_of_quad(output_gradient, pixel, tap), channel,
+                             share);
             }
         });
     });

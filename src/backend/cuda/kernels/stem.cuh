@@ -26,7 +26,8 @@ struct Patch {
         const Position at = c.output.position(pixel);
 #pragma unroll
         for (uint32_t tap = 0; tap < TAPS; ++tap) {
-            const uint32_t y = c.window.y.source(at.y, tap / 3), x = c.window.x.source(at.x, tap % 3);
+            const uint32_t y = c.window.y.source(at.y, tap / 3),
+                           x = c.window.x.source(at.x, tap % 3);
             taps[tap] = {};
             if (at.image < c.input.images && y < c.input.height && x < c.input.width) {
                 const uint16_t* first = c.input.at<uint16_t>(c.input.pixel(at.image, y, x), 0);
@@ -38,7 +39,9 @@ struct Patch {
     DEVICE uint32_t value(uint32_t k) const {
         if (k >= TAPS * CHANNELS) return 0;
         const uint2 tap = taps[k / CHANNELS];
-        return k % CHANNELS == 0 ? tap.x & 0xffff : k % CHANNELS == 1 ? tap.x >> 16 : tap.y & 0xffff;
+        return k % CHANNELS == 0   ? tap.x & 0xffff
+               : k % CHANNELS == 1 ? tap.x >> 16
+                                   : tap.y & 0xffff;
     }
 
     DEVICE void put(Rows& rows) const {
@@ -81,7 +84,8 @@ DEVICE void convolve(const Convolution& c, ForwardShared& shared, Use use) {
         __syncthreads();
         patch.fetch(c, first + step + thread_in_block());
         WarpTile<E, WARP, FILTERS> tile{};
-        tile.template add_product<PATCH>(shared.rows.rows(first_row_of_warp()), shared.weights.rows());
+        tile.template add_product<PATCH>(shared.rows.rows(first_row_of_warp()),
+                                         shared.weights.rows());
         __syncwarp();
         tile.put(shared.rows, first_row_of_warp());
         __syncwarp();
@@ -181,7 +185,8 @@ TWO_BLOCK_KERNEL stem_with_activation(Convolution c, Pointwise pointwise) {
     per_channel(
         VectorAccess<BF16>{}, {0, c.output.channels, true, c.output.element}, affine,
         [&](uint32_t channel) { return pointwise.scale_and_shift(channel); }, scale, shift);
-    if (c.output.element == BF16) return stem::activate<BF16>(c, shared, pointwise.activation, scale, shift);
+    if (c.output.element == BF16)
+        return stem::activate<BF16>(c, shared, pointwise.activation, scale, shift);
     stem::activate<F16>(c, shared, pointwise.activation, scale, shift);
 }
 

@@ -54,7 +54,8 @@ struct __align__(16) Panel {
 
     // The operand whose lines are the rows, or the columns, from `first` on.
     DEVICE auto rows(uint32_t first = 0) const {
-        return operand<true>([=, &all = values](uint32_t i, uint32_t k) { return &all[first + i][k]; });
+        return operand<true>(
+            [=, &all = values](uint32_t i, uint32_t k) { return &all[first + i][k]; });
     }
     DEVICE auto columns(uint32_t first = 0, uint32_t first_row = 0) const {
         return operand<false>(
@@ -72,7 +73,8 @@ struct Staged {
     // `gather(row, column)` returns the octet that starts there.
     template <class Gather>
     DEVICE void fetch(Gather gather) {
-        for_each([&](uint32_t i, uint32_t row, uint32_t column) { octets[i] = gather(row, column); });
+        for_each(
+            [&](uint32_t i, uint32_t row, uint32_t column) { octets[i] = gather(row, column); });
     }
 
     DEVICE void put(Destination& panel) const {
@@ -93,7 +95,8 @@ struct Staged {
 };
 
 #if __CUDA_ARCH__ >= 750
-// A warp's copy of 16 lines by 16 of the depth: lines 0 to 7 and 8 to 15, for each half of the depth.
+// A warp's copy of 16 lines by 16 of the depth: lines 0 to 7 and 8 to 15, for each half of the
+// depth.
 struct Fragment {
     uint32_t words[4];
 
@@ -121,11 +124,12 @@ struct Fragment {
 template <Element E>
 DEVICE void multiply_fragments(float (&sums)[4], const Fragment& left, const Fragment& right,
                                uint32_t half) {
-#define MMA(shape, type, operands, ...)                                                    \
-    asm("mma.sync.aligned." shape ".row.col.f32." type "." type ".f32 {%0, %1, %2, %3}, " \
-        operands ", {%0, %1, %2, %3};"                                                     \
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                       \
-        : __VA_ARGS__)
+#define MMA(shape, type, operands, ...)                                       \
+    asm volatile("mma.sync.aligned." shape ".row.col.f32." type "." type      \
+                 ".f32 "                                                      \
+                 "{%0, %1, %2, %3}, " operands ", {%0, %1, %2, %3};"          \
+                 : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) \
+                 : __VA_ARGS__)
     const uint32_t *a = left.words, *b = right.words + half;
 #if __CUDA_ARCH__ >= 800
     if (E == BF16) {
@@ -159,9 +163,9 @@ struct WarpTile {
     template <class Body>
     DEVICE void for_each_pair(Body body) {
 #pragma unroll
-        for (uint32_t i = 0; i < OWN_ROWS; ++i) {
+        for (uint32_t j = 0; j < OWN_PAIRS; ++j) {
 #pragma unroll
-            for (uint32_t j = 0; j < OWN_PAIRS; ++j) body(i, j, pair(i, j));
+            for (uint32_t i = 0; i < OWN_ROWS; ++i) body(i, j, pair(i, j));
         }
     }
 
@@ -199,12 +203,14 @@ struct WarpTile {
             for (uint32_t k = 0; k < DEPTH; ++k) {
                 float rows[OWN_ROWS];
 #pragma unroll
-                for (uint32_t i = 0; i < OWN_ROWS; ++i) rows[i] = from_half<E>(left.at(row_of(i), k));
+                for (uint32_t i = 0; i < OWN_ROWS; ++i)
+                    rows[i] = from_half<E>(left.at(row_of(i), k));
 #pragma unroll
                 for (uint32_t j = 0; j < 2 * OWN_PAIRS; ++j) {
                     const float column = from_half<E>(right.at(column_of(j / 2) + j % 2, k));
 #pragma unroll
-                    for (uint32_t i = 0; i < OWN_ROWS; ++i) pair(i, j / 2)[j % 2] += rows[i] * column;
+                    for (uint32_t i = 0; i < OWN_ROWS; ++i)
+                        pair(i, j / 2)[j % 2] += rows[i] * column;
                 }
             }
         }

@@ -65,8 +65,10 @@ enum Order { ASCENDING, DESCENDING };
 // Calls `use(pixel, fetch(pixel))` for this thread's pixels, with DEPTH fetches under way at once.
 // All threads call `prepare()` before any use, so that its loads overlap the first fetches.
 template <uint32_t DEPTH, Order ORDER, class Access, class Fetch, class Prepare, class Use>
-DEVICE void stream(Access access, const Traversal& traversal, Fetch fetch, Prepare prepare, Use use) {
-    const uint32_t end = first_channel_of_thread(access) < traversal.channels ? traversal.pixels : 0;
+DEVICE void stream(Access access, const Traversal& traversal, Fetch fetch, Prepare prepare,
+                   Use use) {
+    const uint32_t end =
+        first_channel_of_thread(access) < traversal.channels ? traversal.pixels : 0;
     const uint32_t step = gridDim.y * blockDim.y * DEPTH;
     const auto pixel = [&](uint32_t n) { return ORDER == ASCENDING ? n : end - 1 - n; };
     uint32_t n = blockIdx.y * blockDim.y * DEPTH + threadIdx.y;
