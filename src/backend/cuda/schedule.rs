@@ -67,6 +67,39 @@ pub fn synchronize(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::backend::Needs;
+    use crate::backend::cuda::encode::{self, DeviceInfo};
+    use crate::model::{InputFormat, Model, Task, Variant};
+    use crate::ops::{Constraints, Element};
+    use std::path::Path;
+
+    /// How many weight gradients the very next step waits for.
+    fn stalls(program: &Program, plan: &Plan, tasks: &[encode::Task]) -> usize {
+        let syncs = synchronize(program, plan, tasks, &[]);
+        (0..).zip(&syncs[1..]).filter(|(before, sync)| sync.after == Some(*before)).count()
+    }
+
+    #[test]
+    fn weight_gradients_run_beside_later_steps_at_little_cost_in_memory() {
+        let element = Element::Bf16;
+        let constraints = Constraints { element, channel_multiple: 8, packed_convolutions: true };
+        for (name, recompute) in [("yolov4-tiny", false), ("yolov4", true), ("yolo11", false)] {
+            let cfg = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("cfg/{name}.cfg"));
+            let model = Model::load(&cfg).unwrap();
+            let (size, task) = (model.net.input.size(), Task::Train { iteration: 1, recompute });
+            let variant = Variant { size, images: 16, input: InputFormat::Pixels, task };
+            let program = model.lower(variant, constraints).unwrap().program;
+            let device = DeviceInfo { multiprocessors: 132, element };
+            let encode::Encoded { tasks, needs, .. } = encode::measure(&program, device, None);
+            let tight = Plan::new(&program, Needs { background: Vec::new(), ..needs.clone() });
+            let plan = Plan::new(&program, needs);
+            let [before, after] = [&tight, &plan].map(|plan| stalls(&program, plan, &tasks));
+            let (count, bytes) = (plan.needs.background.len(), [tight.bytes, plan.bytes]);
+            println!("{name}: of {count}, {before} stall and then {after}; bytes {bytes:?}");
+            assert!(after < before && after <= count / 10);
+            assert!(plan.bytes <= tight.bytes + tight.bytes / 30);
+        }
+    }
 
     #[test]
     fn buckets_cover_the_gradients_once() {
