@@ -16,8 +16,8 @@ impl Tolerance {
             // Allows for a few roundings, each of 2^-8 in bfloat16 or 2^-11 in float16 and TF32.
             Element::Bf16 if has_tensors => 2.5e-2,
             Element::F16 if has_tensors => 4e-3,
-            // Muon's iterations may round to float16. Its step is a hundredth of a weight.
-            Element::Bf16 | Element::F16 if data.program.ops().any(orthogonalizes) => 3e-4,
+            // Muon's iterations may round to float16, which moves a weight by up to 1e-3.
+            Element::Bf16 | Element::F16 if data.program.ops().any(orthogonalizes) => 2e-3,
             _ if convolves && tf32 => 4e-3,
             // Winograd's transforms lose one decimal digit of precision.
             _ if convolves => 2e-4,
