@@ -171,8 +171,8 @@ class Detector:
         while batch := list(islice(remaining, self._batch)):
             with ExitStack() as cleanup:
                 network, count = ct.byref(self._network), len(batch)
-                packed = [self._to_byte_image(image, bgr) for image in batch]
-                if all(packed):
+                packed = [each for image in batch if (each := self._to_byte_image(image, bgr))]
+                if len(packed) == count:
                     found = _detect_bytes(network, (ByteImage * count)(*packed), count, *options)
                 else:
                     inputs = [self._to_c_image(image, bgr, cleanup) for image in batch]
