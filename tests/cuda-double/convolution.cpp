@@ -74,7 +74,7 @@ size_t Tensor::bytes() const {
     return (last + 1) * (type == CUDNN_DATA_FLOAT ? 4 : 2);
 }
 
-void run(const Problem& problem, const std::array<void*, 3>& data) {
+void run(const Problem& problem, const std::array<void*, 3>& data, const void* biases) {
     std::array<std::vector<float>, 3> values;
     for (const Operand operand : {X, W, Y}) {
         const Tensor& tensor = problem.tensors[operand];
@@ -100,7 +100,9 @@ void run(const Problem& problem, const std::array<void*, 3>& data) {
     for_each_element(result, [&](int64_t index) {
         // With a beta of 0, cuDNN does not read the result's memory.
         const float old = problem.beta == 0 ? 0 : problem.beta * get(result, data[problem.result], index);
-        set(result, data[problem.result], index, problem.alpha * *next++ + old);
+        float value = problem.alpha * *next++ + old;
+        if (problem.biases) value += get(*problem.biases, biases, index % result.extents[1]);
+        set(result, data[problem.result], index, problem.has_relu && value < 0 ? 0 : value);
     });
 }
 

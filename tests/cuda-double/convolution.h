@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 
 namespace convolution {
 
@@ -14,6 +15,8 @@ struct Tensor {
     int64_t alignment;
     // In cuDNN's order: images or filters, channels, rows, columns.
     std::array<int64_t, 4> extents, strides;
+    // Whether it only passes values from one operation of a graph to the next.
+    bool is_virtual;
 
     size_t bytes() const;
 };
@@ -28,10 +31,13 @@ struct Problem {
     float alpha, beta;
     // Whether the operands are cut to the 10 bits that tensor cores take.
     bool tf32 = false;
+    // The epilogue of a forward pass.
+    std::optional<Tensor> biases = {};
+    bool has_relu = false;
     // The fault of a wrong engine.
     bool skips_a_tap = false;
 };
 
-void run(const Problem& problem, const std::array<void*, 3>& data);
+void run(const Problem& problem, const std::array<void*, 3>& data, const void* biases);
 
 }  // namespace convolution

@@ -1,4 +1,4 @@
-// cuDNN's graph API, for graphs of one convolution.
+// cuDNN's graph API, for graphs of one convolution, with or without a bias and ReLU.
 
 #include <algorithm>
 
@@ -49,9 +49,14 @@ bool has_note(const Engine& engine, cudnnBackendNumericalNote_t note) {
 
 convolution::Problem problem_in(const Descriptor* graph) {
     const Descriptor& alive = finalized(graph, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
-    const Descriptor& operation = descriptors()[alive.value<const void*>(CUDNN_ATTR_OPERATIONGRAPH_OPS)];
-    require(operation.finalized, "the operation has not been finalized");
-    return problem_of(operation);
+    const auto operations = alive.list<const void*>(CUDNN_ATTR_OPERATIONGRAPH_OPS);
+    const Descriptor& first = descriptors()[operations.at(0)];
+    require(first.finalized, "the operation has not been finalized");
+    convolution::Problem problem = problem_of(first);
+    for (size_t i = 1; i < operations.size(); ++i)
+        add_to_epilogue(problem, finalized(operations[i], CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR));
+    require(is_consistent(problem) && !problem.tensors[convolution::Y].is_virtual, "the graph has no result");
+    return problem;
 }
 
 void require_current(const void* handle) {
@@ -59,6 +64,7 @@ void require_current(const void* handle) {
 }
 
 bool supports(const Engine& engine, const convolution::Problem& problem) {
+    if (problem.biases && setting("FUSION_FAILS", 0)) return false;
     const bool is_half = problem.tensors[convolution::W].type != CUDNN_DATA_FLOAT;
     return engine.use == Engine::ANY ||
            (engine.use == Engine::HALF_WEIGHT_GRADIENTS && is_half && problem.result == convolution::W);
@@ -81,6 +87,8 @@ bool accepts(Descriptor& descriptor) {
         case CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR:
         case CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR:
         case CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR:
+        case CUDNN_BACKEND_POINTWISE_DESCRIPTOR:
+        case CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR:
         case CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR: return true;
         case CUDNN_BACKEND_ENGINE_DESCRIPTOR:
             descriptor.engine = descriptor.value<int64_t>(CUDNN_ATTR_ENGINE_GLOBAL_INDEX);
@@ -109,8 +117,10 @@ bool accepts(Descriptor& descriptor) {
                 descriptor.child(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);
             descriptor.engine = config.engine;
             descriptor.graph = config.graph;
-            if (!supports(ENGINES[config.engine], problem_in(config.graph))) return false;
-            trace("plan with engine %zu", config.engine);
+            const convolution::Problem problem = problem_in(config.graph);
+            if (!supports(ENGINES[config.engine], problem)) return false;
+            trace("plan with engine %zu%s%s", config.engine, problem.biases ? ", bias" : "",
+                  problem.has_relu ? ", ReLU" : "");
             return true;
         }
         default: return is_consistent(problem_of(descriptor));
@@ -157,19 +167,14 @@ struct Answer {
     }
 };
 
-std::array<void*, 3> operands_of(const convolution::Problem& problem, const Descriptor& pack) {
-    const auto ids = pack.array<int64_t, 3>(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS);
-    const auto pointers = pack.array<void*, 3>(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS);
-    std::array<void*, 3> data;
-    for (size_t operand = 0; operand < 3; ++operand) {
-        const convolution::Tensor& tensor = problem.tensors[operand];
-        require(std::ranges::count(ids, tensor.id) == 1, "the variant pack does not name tensor %ld once",
-                tensor.id);
-        data[operand] = pointers[std::ranges::find(ids, tensor.id) - ids.begin()];
-        require(uintptr_t(data[operand]) % tensor.alignment == 0, "%p lacks its declared alignment",
-                data[operand]);
-        require_device_range(current_device(), data[operand], tensor.bytes());
-    }
+void* data_of(const convolution::Tensor& tensor, const Descriptor& pack) {
+    const auto ids = pack.list<int64_t>(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS);
+    const auto pointers = pack.list<void*>(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS);
+    require(std::ranges::count(ids, tensor.id) == 1 && pointers.size() == ids.size(),
+            "the variant pack does not name tensor %ld once", tensor.id);
+    void* data = pointers[std::ranges::find(ids, tensor.id) - ids.begin()];
+    require(uintptr_t(data) % tensor.alignment == 0, "%p lacks its declared alignment", data);
+    require_device_range(current_device(), data, tensor.bytes());
     return data;
 }
 
@@ -317,7 +322,9 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
     convolution::Problem problem = problem_in(plan.graph);
     problem.tf32 = has_note(engine, CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
     problem.skips_a_tap = setting("WRONG_ENGINES", 0) >> plan.engine & 1;
-    const auto data = operands_of(problem, pack);
+    const auto& [x, w, y] = problem.tensors;
+    const std::array data = {data_of(x, pack), data_of(w, pack), data_of(y, pack)};
+    const void* biases = problem.biases ? data_of(*problem.biases, pack) : nullptr;
     void* workspace = pack.value<void*>(CUDNN_ATTR_VARIANT_PACK_WORKSPACE);
     const size_t workspace_bytes = engine.workspace, result_bytes = problem.tensors[problem.result].bytes();
     require_device_range(current_device(), workspace, workspace_bytes);
@@ -330,7 +337,7 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
     }
     enqueue(stream_of(handle->stream), "a cuDNN convolution", [=] {
         memset(workspace, 0xff, std::min(workspace_bytes, SPOILED_BYTES));
-        convolution::run(problem, data);
+        convolution::run(problem, data, biases);
     });
     return CUDNN_STATUS_SUCCESS;
 }

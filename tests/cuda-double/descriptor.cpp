@@ -27,6 +27,7 @@ const std::map<cudnnBackendAttributeName_t, Attribute> SETTABLE = {
     ATTRIBUTE(TENSOR, TENSOR_BYTE_ALIGNMENT, INT64),
     ATTRIBUTE(TENSOR, TENSOR_DATA_TYPE, DATA_TYPE),
     ATTRIBUTE(TENSOR, TENSOR_DIMENSIONS, INT64),
+    ATTRIBUTE(TENSOR, TENSOR_IS_VIRTUAL, BOOLEAN),
     ATTRIBUTE(TENSOR, TENSOR_STRIDES, INT64),
     ATTRIBUTE(TENSOR, TENSOR_UNIQUE_ID, INT64),
     ATTRIBUTE(CONVOLUTION, CONVOLUTION_COMP_TYPE, DATA_TYPE),
@@ -36,6 +37,12 @@ const std::map<cudnnBackendAttributeName_t, Attribute> SETTABLE = {
     ATTRIBUTE(CONVOLUTION, CONVOLUTION_POST_PADDINGS, INT64),
     ATTRIBUTE(CONVOLUTION, CONVOLUTION_PRE_PADDINGS, INT64),
     ATTRIBUTE(CONVOLUTION, CONVOLUTION_SPATIAL_DIMS, INT64),
+    ATTRIBUTE(POINTWISE, POINTWISE_MODE, POINTWISE_MODE),
+    ATTRIBUTE(POINTWISE, POINTWISE_MATH_PREC, DATA_TYPE),
+    ATTRIBUTE(OPERATION_POINTWISE, OPERATION_POINTWISE_PW_DESCRIPTOR, BACKEND_DESCRIPTOR),
+    ATTRIBUTE(OPERATION_POINTWISE, OPERATION_POINTWISE_XDESC, BACKEND_DESCRIPTOR),
+    ATTRIBUTE(OPERATION_POINTWISE, OPERATION_POINTWISE_BDESC, BACKEND_DESCRIPTOR),
+    ATTRIBUTE(OPERATION_POINTWISE, OPERATION_POINTWISE_YDESC, BACKEND_DESCRIPTOR),
     OPERATION(FORWARD, OPERATION_CONVOLUTION_FORWARD, X, W, Y),
     OPERATION(BACKWARD_DATA, OPERATION_CONVOLUTION_BWD_DATA, DX, W, DY),
     OPERATION(BACKWARD_FILTER, OPERATION_CONVOLUTION_BWD_FILTER, X, DW, DY),
@@ -59,6 +66,7 @@ const std::map<cudnnBackendAttributeName_t, Attribute> SETTABLE = {
 };
 
 size_t bytes_of(cudnnBackendAttributeType_t type) {
+    if (type == CUDNN_TYPE_BOOLEAN) return 1;
     const bool wide = type == CUDNN_TYPE_INT64 || type == CUDNN_TYPE_HANDLE || type == CUDNN_TYPE_VOID_PTR ||
                       type == CUDNN_TYPE_BACKEND_DESCRIPTOR;
     return type == CUDNN_TYPE_CHAR ? 1 : wide ? 8 : 4;
@@ -121,6 +129,8 @@ Tensor tensor_of(const Descriptor& descriptor) {
         descriptor.value<int64_t>(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT),
         descriptor.array<int64_t, 4>(CUDNN_ATTR_TENSOR_DIMENSIONS),
         descriptor.array<int64_t, 4>(CUDNN_ATTR_TENSOR_STRIDES),
+        descriptor.attributes.contains(CUDNN_ATTR_TENSOR_IS_VIRTUAL) &&
+            descriptor.value<char>(CUDNN_ATTR_TENSOR_IS_VIRTUAL),
     };
     const bool has_bf16 = machine::setting("CAPABILITY", 90) >= 80;
     require(tensor.type == CUDNN_DATA_FLOAT || tensor.type == CUDNN_DATA_HALF ||
@@ -155,6 +165,26 @@ Problem problem_of(const Descriptor& operation) {
     };
 }
 
+void add_to_epilogue(Problem& problem, const Descriptor& operation) {
+    const auto tensor = [&](cudnnBackendAttributeName_t name) {
+        return tensor_of(operation.child(name, CUDNN_BACKEND_TENSOR_DESCRIPTOR));
+    };
+    const auto mode =
+        operation.child(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
+            .value<cudnnPointwiseMode_t>(CUDNN_ATTR_POINTWISE_MODE);
+    Tensor& y = problem.tensors[Y];
+    require(y.is_virtual && y.id == tensor(CUDNN_ATTR_OPERATION_POINTWISE_XDESC).id &&
+                mode == (problem.biases ? CUDNN_POINTWISE_RELU_FWD : CUDNN_POINTWISE_ADD),
+            "the double knows only a chain of convolution, bias and ReLU");
+    y = tensor(CUDNN_ATTR_OPERATION_POINTWISE_YDESC);
+    problem.has_relu = problem.biases.has_value();
+    if (problem.has_relu) return;
+    problem.biases = tensor(CUDNN_ATTR_OPERATION_POINTWISE_BDESC);
+    require(problem.biases->type == problem.tensors[X].type &&
+                problem.biases->extents == std::array<int64_t, 4>{1, y.extents[1], 1, 1},
+            "each channel needs one bias, of the input's type");
+}
+
 bool is_consistent(const Problem& problem) {
     const auto& [x, w, y] = problem.tensors;
     for (size_t axis = 0; axis < 2; ++axis) {
@@ -162,7 +192,7 @@ bool is_consistent(const Problem& problem) {
         const int64_t room = x.extents[2 + axis] + 2 * problem.paddings[axis] - reach;
         if (room < 0 || y.extents[2 + axis] != room / problem.strides[axis] + 1) return false;
     }
-    return x.type == w.type && x.type == y.type && x.extents[0] == y.extents[0] &&
+    return x.type == w.type && (x.type == y.type || y.is_virtual) && x.extents[0] == y.extents[0] &&
            y.extents[1] == w.extents[0] && x.extents[1] % w.extents[1] == 0 &&
            w.extents[0] % (x.extents[1] / w.extents[1]) == 0;
 }

@@ -54,5 +54,7 @@ const Descriptor& finalized(const void* handle, cudnnBackendDescriptorType_t kin
 
 convolution::Tensor tensor_of(const Descriptor& tensor);
 convolution::Problem problem_of(const Descriptor& operation);
+// Adds a graph's next operation to the problem: first the biases, then ReLU.
+void add_to_epilogue(convolution::Problem& problem, const Descriptor& operation);
 // Whether the extents of the three tensors fit together.
 bool is_consistent(const convolution::Problem& problem);

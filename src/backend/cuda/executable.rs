@@ -72,15 +72,20 @@ impl Queue {
             Step { commands: self.kernels(encoded.preparation)?, stream_id: StreamId::Main };
         let mut steps = Vec::new();
         for task in encoded.tasks {
-            let mut commands = Vec::new();
-            for action in task.actions {
-                commands.extend(self.commands(action, task.stream_id)?);
-            }
+            let commands = self.commands_of(task.actions, task.stream_id)?;
             steps.push(Step { commands, stream_id: task.stream_id });
         }
         self.cudnn.iter().for_each(Cudnn::save_choices);
         let graph = self.capture(&steps, syncs, bucket_events)?;
         Ok(Executable { graph, timed: None, steps, preparation, reads: encoded.reads })
+    }
+
+    fn commands_of(&mut self, actions: Vec<Action>, stream_id: StreamId) -> Result<Vec<Command>> {
+        let mut commands = Vec::new();
+        for action in actions {
+            commands.extend(self.commands(action, stream_id)?);
+        }
+        Ok(commands)
     }
 
     fn commands(&mut self, action: Action, stream_id: StreamId) -> Result<Vec<Command>> {
@@ -93,7 +98,7 @@ impl Queue {
             cudnn.prepare(problem, operands, (&self.streams, stream_id), &self.module)
         };
         let Some(call) = self.cudnn.as_mut().map(prepare).transpose()?.flatten() else {
-            return self.kernels(convolution.fallback);
+            return self.commands_of(convolution.fallback, stream_id);
         };
         Ok([Command::Cudnn(call)].into_iter().chain(self.kernels(convolution.then)?).collect())
     }

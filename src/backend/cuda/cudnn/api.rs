@@ -43,6 +43,7 @@ functions! {
 /// `cudnnBackendDescriptorType_t`
 #[derive(Clone, Copy, Debug)]
 pub enum Kind {
+    Pointwise = 0,
     Convolution = 1,
     Engine = 2,
     EngineConfig = 3,
@@ -52,6 +53,7 @@ pub enum Kind {
     Forward = 10,
     BackwardFilter = 11,
     BackwardData = 12,
+    PointwiseOperation = 13,
     OperationGraph = 15,
     VariantPack = 16,
     Tensor = 17,
@@ -60,6 +62,8 @@ pub enum Kind {
 
 /// `cudnnBackendAttributeName_t`
 pub mod attribute {
+    pub const POINTWISE_MODE: i32 = 0;
+    pub const POINTWISE_COMPUTE_TYPE: i32 = 1;
     pub const CONVOLUTION_COMPUTE_TYPE: i32 = 100;
     pub const CONVOLUTION_MODE: i32 = 101;
     pub const CONVOLUTION_DILATIONS: i32 = 102;
@@ -83,6 +87,10 @@ pub mod attribute {
     pub const FORWARD: i32 = 700;
     pub const BACKWARD_DATA: i32 = 706;
     pub const BACKWARD_FILTER: i32 = 712;
+    pub const POINTWISE_FUNCTION: i32 = 750;
+    pub const POINTWISE_INPUT: i32 = 751;
+    pub const POINTWISE_SECOND_INPUT: i32 = 752;
+    pub const POINTWISE_OUTPUT: i32 = 753;
     pub const GRAPH_HANDLE: i32 = 800;
     pub const GRAPH_OPERATIONS: i32 = 801;
     pub const TENSOR_ALIGNMENT: i32 = 900;
@@ -90,6 +98,7 @@ pub mod attribute {
     pub const TENSOR_DIMENSIONS: i32 = 902;
     pub const TENSOR_STRIDES: i32 = 903;
     pub const TENSOR_ID: i32 = 906;
+    pub const TENSOR_IS_VIRTUAL: i32 = 907;
     pub const PACK_IDS: i32 = 1000;
     pub const PACK_POINTERS: i32 = 1001;
     pub const PACK_WORKSPACE: i32 = 1003;
@@ -125,6 +134,7 @@ macro_rules! values {
 values! {
     RawHandle(usize) = 0;
     DataType(i32) = 1 { FLOAT = 0, HALF = 2, BFLOAT16 = 9 };
+    Boolean(u8) = 2 { TRUE = 1 };
     DevicePointer(u64) = 6;
     ConvolutionMode(i32) = 7 { CROSS_CORRELATION = 1 };
     HeuristicsMode(i32) = 8 { INSTANT = 0, FALLBACK = 2 };
@@ -135,6 +145,7 @@ values! {
         REDUCED_PRECISION_REDUCTION = 2,
         NONDETERMINISTIC = 4
     };
+    PointwiseMode(i32) = 14 { ADD = 0, RELU = 100 };
     RawDescriptor(usize) = 15;
     BehaviorNote(i32) = 19 { RUNTIME_COMPILATION = 0 };
 }

@@ -82,10 +82,21 @@ impl Catalog {
     }
 
     /// The bytes of workspace to plan. Asking again gives the same answer.
+    pub fn workspace(&mut self, problem: &Problem) -> usize {
+        workspace_for(&self.fitting(problem)).max(trial::WORKSPACE)
+    }
+
+    /// Whether the problem has an engine, and on tensor cores unless the precision forbids them.
+    pub fn has_fast_engine(&mut self, problem: &Problem) -> bool {
+        let any_will_do = self.settings.precision == Precision::F32;
+        self.fitting(problem).iter().any(|&(_, tensor_cores)| tensor_cores || any_will_do)
+    }
+
+    /// For each engine within the limit, its workspace and whether it uses tensor cores.
     ///
     /// A listing takes milliseconds, and `random=1` has thousands of problems, so one listing serves
     /// a whole size class. But runs that must repeat exactly cannot depend on what was asked first.
-    pub fn workspace(&mut self, problem: &Problem) -> usize {
+    fn fitting(&mut self, problem: &Problem) -> Vec<(usize, bool)> {
         let listed = match self.settings.trials {
             0 => *problem,
             _ => *self.first_of_class.entry(problem.size_class()).or_insert(*problem),
@@ -99,13 +110,11 @@ impl Catalog {
         let engines = self.engines(&listed).unwrap_or_default().iter().map(|engine| {
             ((engine.workspace as f64 * growth).ceil() as usize, engine.uses_tensor_cores())
         });
-        let fitting: Vec<_> = engines.filter(|&(bytes, _)| bytes <= limit).collect();
-        workspace_for(&fitting).max(trial::WORKSPACE)
+        engines.filter(|&(bytes, _)| bytes <= limit).collect()
     }
 }
 
-/// Makes room for the best engine, the best on tensor cores, and their modest rivals. `engines` are
-/// each one's workspace and whether it uses tensor cores.
+/// Makes room for the best engine, the best on tensor cores, and their modest rivals.
 fn workspace_for(engines: &[(usize, bool)]) -> usize {
     let best = [engines.first(), engines.iter().find(|(_, tensor_cores)| *tensor_cores)];
     let needed = best.into_iter().flatten().map(|&(bytes, _)| bytes).max().unwrap_or(0);
@@ -140,6 +149,7 @@ fn sums_in_half(engine: &Engine, problem: &Problem) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use super::super::Epilogue;
     use super::*;
     use crate::ops::{Axis, Shape, Window};
 
@@ -172,6 +182,7 @@ mod tests {
             window: Window { y: axis, x: axis },
             groups: 1,
             accumulate: direction == Direction::BackwardData,
+            epilogue: Epilogue::None,
         }
     }
 
@@ -197,6 +208,22 @@ mod tests {
                 assert!(catalog.engines(&misshapen).is_err());
             }
             assert_eq!(catalog.listings.len(), 6, "near sizes share a listing");
+        }
+    }
+
+    #[test]
+    #[ignore = "needs cuDNN"]
+    fn real_cudnn_has_precompiled_engines_for_each_epilogue() {
+        for precision in [Precision::F32, Precision::Tf32, Precision::Bf16, Precision::F16] {
+            let mut catalog = rtx_4090(precision);
+            for epilogue in [Epilogue::Bias, Epilogue::BiasRelu] {
+                let fused = Problem { epilogue, ..problem(Direction::Forward, precision, 26) };
+                assert!(catalog.has_fast_engine(&fused), "{fused} in {precision:?}");
+                let graph = Graph::new(catalog.api, catalog.card, &fused).unwrap();
+                for engine in catalog.engines(&fused).unwrap() {
+                    assert_eq!(graph.engine(&engine.id).as_ref(), Ok(engine));
+                }
+            }
         }
     }
 

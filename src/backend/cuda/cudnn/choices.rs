@@ -94,7 +94,7 @@ fn read(file: &Path) -> Option<BTreeMap<String, EngineId>> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::Direction;
+    use super::super::{Direction, Epilogue};
     use super::*;
     use crate::ops::{Axis, Element, Shape, Window};
 
@@ -110,6 +110,7 @@ mod tests {
             window: Window { y: axis, x: axis },
             groups: 1,
             accumulate: false,
+            epilogue: Epilogue::None,
         };
         Key(problem, usize::MAX)
     }

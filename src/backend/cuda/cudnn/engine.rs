@@ -5,7 +5,7 @@ use super::api::{
     Api, BehaviorNote, Descriptor, HeuristicsMode, Kind, KnobType, NumericalNote, RawDescriptor,
     RawHandle,
 };
-use super::problem::{Operation, Problem};
+use super::problem::{Operations, Problem};
 use crate::error::{Error, Result};
 use std::fmt;
 
@@ -38,7 +38,7 @@ pub struct Engine {
 /// A problem as cuDNN's operation graph. It must outlive the plans that are made of it.
 pub(super) struct Graph {
     descriptor: Descriptor,
-    _operation: Operation,
+    _operations: Operations,
     api: &'static Api,
     card: Card,
 }
@@ -61,13 +61,13 @@ impl Engine {
 
 impl Graph {
     pub fn new(api: &'static Api, card: Card, problem: &Problem) -> Result<Self> {
-        let operation = problem.describe(api)?;
+        let operations = problem.describe(api)?;
         let mut graph = Descriptor::new(api, Kind::OperationGraph)?;
         if let Card::Present(handle) = card {
             graph = graph.with(GRAPH_HANDLE, &[handle])?;
         }
-        let descriptor = graph.with(GRAPH_OPERATIONS, &[operation.0[4].raw()])?.finalize()?;
-        Ok(Self { descriptor, _operation: operation, api, card })
+        let descriptor = graph.with(GRAPH_OPERATIONS, &operations.sequence)?.finalize()?;
+        Ok(Self { descriptor, _operations: operations, api, card })
     }
 
     /// The precompiled engines that the heuristics list, the most promising first.
@@ -79,8 +79,10 @@ impl Graph {
             .finalize()?;
         let count = heuristics.count_descriptors(HEURISTICS_RESULTS)?;
         let configs = heuristics.descriptors(HEURISTICS_RESULTS, Kind::EngineConfig, count)?;
-        // The heuristics also list engines that cannot be used.
-        Ok(configs.iter().filter_map(|config| self.read(config).ok()).collect())
+        // The heuristics also list engines that cannot be used. The cause matters if all are such.
+        let (usable, unusable): (Vec<_>, Vec<_>) =
+            configs.iter().map(|config| self.read(config)).partition(Result::is_ok);
+        if usable.is_empty() { unusable } else { usable }.into_iter().collect()
     }
 
     /// The engine's notes and workspace for this problem, though it was listed for another.
@@ -135,11 +137,9 @@ impl Graph {
         }
         let knobs = config.descriptors(CONFIG_KNOBS, Kind::KnobChoice, MAX_PROPERTIES)?;
         let knobs = knobs.iter().map(|knob| Ok((knob.value(KNOB_TYPE)?, knob.value(KNOB_VALUE)?)));
-        let workspace: i64 = if self.api.version() >= [9, 2, 0] {
-            config.value(CONFIG_WORKSPACE)?
-        } else {
-            self.plan_of(config)?.value(PLAN_WORKSPACE)?
-        };
+        // Before cuDNN 9.2, only a plan knows its workspace.
+        let workspace: i64 = (config.value(CONFIG_WORKSPACE))
+            .or_else(|_| self.plan_of(config)?.value(PLAN_WORKSPACE))?;
         Ok(Engine {
             id: EngineId {
                 index: engine.value(ENGINE_INDEX)?,

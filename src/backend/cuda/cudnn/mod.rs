@@ -10,7 +10,7 @@ mod search;
 mod trial;
 
 pub use catalog::Catalog;
-pub use problem::{Direction, Operands, Problem};
+pub use problem::{Direction, Epilogue, Operands, Problem};
 
 use super::driver::{GpuContext, Module};
 use super::settings::{self, CudaSettings};
@@ -80,7 +80,7 @@ impl Cudnn {
     }
 
     /// Chooses the problem's engine; `None` if cuDNN has none. Choosing overwrites the input, the
-    /// output, the workspace and `Operands::trial_weights`.
+    /// output, the biases, the workspace and `Operands::trial_weights`.
     pub fn prepare(
         &mut self,
         problem: &Problem,
@@ -91,7 +91,10 @@ impl Cudnn {
         if !self.plans.contains_key(problem) {
             let plan = self.choose(problem, operands, (streams, stream_id), module);
             streams.stream(stream_id).synchronize()?;
-            let plan = plan.map_err(|cause| self.unsupported.push((*problem, cause)));
+            // Without its epilogue, a problem gets another chance.
+            if let (Err(cause), Epilogue::None) = (&plan, problem.epilogue) {
+                self.unsupported.push((*problem, cause.clone()));
+            }
             self.plans.insert(*problem, plan.ok().map(Arc::new));
         }
         let operands = operands.describe(self.catalog.api)?;

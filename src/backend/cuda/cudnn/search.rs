@@ -67,9 +67,20 @@ impl Search<'_> {
             return plans;
         }
         let (mut timed, mut shortest) = (Vec::new(), Duration::MAX);
+        // Engines without tensor cores can take seconds, so once one has lost by far, the rest of
+        // them are not timed.
+        let (mut shortest_on_tensor_cores, mut plain_has_lost) = (Duration::MAX, false);
         for plan in plans {
-            if let Some(time) = self.ok_or_record(self.trial.time(&plan, shortest)) {
+            let is_plain = !plan.engine.uses_tensor_cores();
+            if is_plain && plain_has_lost {
+                timed.push((Duration::MAX, plan));
+            } else if let Some(time) = self.ok_or_record(self.trial.time(&plan, shortest)) {
                 shortest = shortest.min(time);
+                if is_plain {
+                    plain_has_lost = time / 2 > shortest_on_tensor_cores;
+                } else {
+                    shortest_on_tensor_cores = shortest_on_tensor_cores.min(time);
+                }
                 timed.push((time, plan));
             }
         }

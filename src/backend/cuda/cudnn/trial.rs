@@ -2,7 +2,7 @@
 
 use super::api::{Descriptor, Handle};
 use super::engine::Plan;
-use super::problem::{Direction, Operands, Problem};
+use super::problem::{Direction, Epilogue, Operands, Problem};
 use crate::backend::cuda::abi;
 use crate::backend::cuda::driver::{Event, Module, Stream};
 use crate::backend::cuda::launch::{Grid, Launch, THREADS};
@@ -24,8 +24,8 @@ pub struct Trial<'a> {
     stream: &'a Stream,
     module: &'a Module,
     problem: &'a Problem,
-    /// The input, weights and output, and the index of the one that is written.
-    tensors: [abi::Tensor; 3],
+    /// The input, weights, output and any biases, and the index of the one that is written.
+    tensors: [abi::Tensor; 4],
     result: usize,
     workspace: abi::Address,
     pack: Descriptor,
@@ -46,6 +46,7 @@ impl<'a> Trial<'a> {
             tensor(operands.input, problem.images, problem.input),
             tensor(operands.weights, problem.output.channels, problem.filter()),
             tensor(operands.output, problem.images, problem.output),
+            tensor(operands.biases.unwrap_or(0), 1, problem.biases()),
         ];
         let result = match problem.direction {
             Direction::BackwardData => 0,
@@ -55,7 +56,8 @@ impl<'a> Trial<'a> {
         tensors[result].accumulate = problem.accumulate.into();
         let (workspace, pack) = (operands.workspace, operands.describe(handle.api)?);
         let trial = Self { handle, stream, module, problem, tensors, result, workspace, pack };
-        (0..3).filter(|&operand| operand != result).try_for_each(|operand| trial.fill(operand))?;
+        let is_read = |&operand: &usize| operand != result && tensors[operand].data != 0;
+        (0..tensors.len()).filter(is_read).try_for_each(|operand| trial.fill(operand))?;
         Ok(trial)
     }
 
@@ -85,12 +87,13 @@ impl<'a> Trial<'a> {
     pub fn is_right(&self, plan: &Plan) -> Result<bool> {
         self.fill(self.result)?;
         self.run(plan)?;
-        let (problem, [input, weights, output]) = (self.problem, self.tensors);
+        let (problem, [input, weights, output, biases]) = (self.problem, self.tensors);
         let terms = match problem.direction {
             Direction::Forward => problem.filter().elements(),
             Direction::BackwardData => problem.weights() / problem.input.channels,
             Direction::BackwardWeights => problem.images * problem.output.size().area(),
         };
+        let has_relu = problem.epilogue == Epilogue::BiasRelu;
         let samples = (MAX_TERMS / terms).clamp(*SAMPLES.start(), *SAMPLES.end());
         let threads = terms.div_ceil(TERMS_PER_THREAD).min(THREADS);
         self.launch(
@@ -98,9 +101,9 @@ impl<'a> Trial<'a> {
                 .with(input)
                 .with(weights)
                 .with(output)
+                .with(biases)
                 .with(abi::Window::from(problem.window))
-                .with(problem.direction as u32)
-                .with(self.result as u32)
+                .with([problem.direction as u32, self.result as u32, has_relu.into()])
                 .with(self.workspace),
         )?;
         let mut errors = vec![0.0_f32; samples];

@@ -2,9 +2,9 @@
 
 use super::{Action, Convolution, Encoder, Grid, Launch, SIDE, StreamId, THREADS, abi};
 use crate::backend::Plan;
-use crate::backend::cuda::cudnn::{Direction, Operands, Problem};
+use crate::backend::cuda::cudnn::{Direction, Epilogue, Operands, Problem};
 use crate::backend::cuda::launch::{BLOCK_FLOATS, OCTET};
-use crate::ops::{Conv, Element, Filter, Param, Pointwise, Shape, Target, View};
+use crate::ops::{Activation, Conv, Element, Filter, Param, Pointwise, Shape, Target, View};
 
 /// A matrix product with fewer rows or columns than this would waste most of a tile.
 const NARROWEST_TILED: usize = 8;
@@ -46,6 +46,7 @@ impl Pass<'_> {
             window: self.filter.window,
             groups,
             accumulate: self.input.accumulate,
+            epilogue: Epilogue::None,
         })
     }
 
@@ -96,13 +97,58 @@ impl Encoder<'_> {
             return;
         }
         let (input, output) = (conv.input.assign(), conv.output.assign());
-        self.convolve(Pass { direction: Direction::Forward, filter: &conv.filter, input, output });
+        let pass = Pass { direction: Direction::Forward, filter: &conv.filter, input, output };
+        let unused_workspace = self.workspace;
+        self.convolve(pass);
         if conv.epilogue != Pointwise::IDENTITY || conv.residual.is_some() {
             self.activate(&conv.output, &conv.epilogue, conv.residual, &conv.output);
+            if let Some(problem) = self.fused_problem(pass, conv) {
+                // Only one of the two ways runs, so they share their workspace.
+                let unfused = std::mem::replace(&mut self.workspace, unused_workspace);
+                self.fuse(pass, problem, &conv.epilogue);
+                self.workspace.used = self.workspace.used.max(unfused.used);
+            }
         }
         if let Some(statistics) = &conv.statistics {
             self.moments(&conv.output, statistics);
         }
+    }
+
+    /// The convolution and its epilogue as one problem, if cuDNN has a fast engine for that. In
+    /// training, the weights would have to be folded again after every update.
+    fn fused_problem(&mut self, pass: Pass<'_>, conv: &Conv) -> Option<Problem> {
+        let epilogue = match conv.epilogue.activation {
+            _ if self.trains || conv.residual.is_some() || conv.filter.groups > 1 => return None,
+            Activation::Linear => Epilogue::Bias,
+            Activation::Relu => Epilogue::BiasRelu,
+            _ => return None,
+        };
+        let (problem, cudnn) = (Problem { epilogue, ..pass.problem()? }, self.cudnn.as_mut()?);
+        cudnn.has_fast_engine(&problem).then_some(problem)
+    }
+
+    /// Does the task in one cuDNN call, on weights and biases into which the batch norm is folded.
+    /// The task's actions so far become the fallback.
+    fn fuse(&mut self, pass: Pass<'_>, problem: Problem, epilogue: &Pointwise) {
+        let (element, filters, filter) =
+            (problem.element, problem.output.channels, problem.filter());
+        let [weights, biases] =
+            [problem.weights(), filters].map(|count| self.prepared.take(count * element.bytes()));
+        let (source, taps) = (self.parameter(pass.filter.weights), filter.size().area());
+        let unpadded = [pass.output.view.channels, taps, pass.input.view.channels];
+        let fold = Launch::new(c"fold_weights", self.grid_1d(problem.weights()))
+            .with(abi::Tensor::matrices(source, Element::F32, unpadded))
+            .with(self.pointwise(epilogue))
+            .with(abi::Tensor::matrices(weights, element, [filters, taps, filter.channels]))
+            .with(abi::Tensor::matrices(biases, element, [1, 1, filters]));
+        self.encoded.preparation.push(fold);
+
+        let bytes = self.cudnn.as_mut().map_or(0, |cudnn| cudnn.workspace(&problem));
+        let workspace = self.workspace.take(bytes);
+        let operands =
+            Operands { biases: Some(biases), ..self.operands(pass, weights, workspace, bytes) };
+        let fallback = std::mem::take(&mut self.task.actions);
+        self.push_cudnn(Convolution { problem, operands, then: Vec::new(), fallback });
     }
 
     pub(super) fn conv_backward_data(
@@ -133,7 +179,7 @@ impl Encoder<'_> {
             problem,
             operands,
             then: Vec::new(),
-            fallback: vec![fallback],
+            fallback: vec![Action::Launch(Box::new(fallback))],
         });
     }
 
@@ -155,9 +201,10 @@ impl Encoder<'_> {
         let splits = pass.splits(self.device.multiprocessors);
         let staged = self.side_scratch(splits * taps * channels * size_of::<f32>());
         let sum = add(abi::Tensor::matrices(staged, Element::F32, [splits, taps, channels]));
-        let fallback = vec![self.fallback(pass, staged, splits), sum];
+        let fallback = [self.fallback(pass, staged, splits), sum];
+        let fallback = Vec::from(fallback.map(|launch| Action::Launch(Box::new(launch))));
         let Some((problem, workspace_bytes)) = self.problem(pass) else {
-            return fallback.into_iter().for_each(|launch| self.launch(launch));
+            return self.task.actions.extend(fallback);
         };
         let [taps, channels] = padded_weight_shape(&problem);
         let bytes = (taps * channels * problem.element.bytes()).next_multiple_of(Plan::ALIGNMENT);
@@ -181,7 +228,15 @@ impl Encoder<'_> {
         workspace_bytes: usize,
     ) -> Operands {
         let [input, output] = [pass.input, pass.output].map(|tensor| self.target(&tensor).data);
-        Operands { weights, input, output, workspace, workspace_bytes, trial_weights: weights }
+        Operands {
+            weights,
+            input,
+            output,
+            biases: None,
+            workspace,
+            workspace_bytes,
+            trial_weights: weights,
+        }
     }
 
     fn push_cudnn(&mut self, convolution: Convolution) {

@@ -29,12 +29,12 @@ pub enum Action {
     Convolve(Box<Convolution>),
 }
 
-/// A cuDNN call, the launches that follow it, and the launches to use if cuDNN cannot run it.
+/// A cuDNN call, the launches that follow it, and what to do instead if cuDNN cannot run it.
 pub struct Convolution {
     pub problem: Problem,
     pub operands: Operands,
     pub then: Vec<Launch>,
-    pub fallback: Vec<Launch>,
+    pub fallback: Vec<Action>,
 }
 
 /// The work of one op.
@@ -88,6 +88,7 @@ pub fn encode(
     let mut encoder = Encoder {
         device,
         cudnn,
+        trains: program.trains(),
         layout,
         plan,
         loss_scale: if needs_loss_scale(program, device) { layout.loss_scale } else { 0 },
@@ -172,6 +173,7 @@ impl Task {
 struct Encoder<'a> {
     device: DeviceInfo,
     cudnn: Option<&'a mut Catalog>,
+    trains: bool,
     layout: &'a Layout,
     plan: &'a Plan,
     /// The address of the f16 loss scale; null if gradients are not scaled.

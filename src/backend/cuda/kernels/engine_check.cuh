@@ -67,13 +67,18 @@ struct Terms {
     }
 };
 
+struct Check {
+    Terms::Direction direction;
+    uint32_t key;  // of the noise that a result held before, if it accumulates
+    uint32_t has_relu;
+};
+
 // Each block takes one value of the result: the first, the last, or any. It writes the error as a
 // share of what is allowed, which is room for the rounding of bf16 and of Winograd's transforms.
-// A result that accumulates held the noise of `key` before.
-HEAVY_KERNEL check_convolution(Tensor input, Tensor weights, Tensor output, Window window,
-                               Terms::Direction direction, uint32_t key, float* errors) {
+HEAVY_KERNEL check_convolution(Tensor input, Tensor weights, Tensor output, Tensor biases,
+                               Window window, Check check, float* errors) {
     __shared__ float2 parts[THREADS];
-    const Terms terms{input, weights, output, window, direction};
+    const Terms terms{input, weights, output, window, check.direction};
     const Tensor result = terms.result();
     const size_t values = size_t(result.pixels()) * result.channels;
     const size_t index = blockIdx.x < 2 ? blockIdx.x * (values - 1)
@@ -93,7 +98,9 @@ HEAVY_KERNEL check_convolution(Tensor input, Tensor weights, Tensor output, Wind
         sum += parts[thread].x;
         squares += parts[thread].y;
     }
-    if (result.accumulate) sum += noise(key, index);
+    if (result.accumulate) sum += noise(check.key, index);
+    if (biases.data) sum += biases.get(0, channel);
+    if (check.has_relu) sum = fmaxf(sum, 0.0f);
     const float allowed = fabsf(sum) / 64.0f + 0.05f * sqrtf(squares) + 0.01f;
     errors[blockIdx.x] = fabsf(result.get(pixel, channel) - sum) / allowed;
 }

@@ -9,6 +9,7 @@
 #include "dropout.cuh"
 #include "engine_check.cuh"
 #include "half_attention.cuh"
+#include "fold.cuh"
 #include "head.cuh"
 #include "layout.cuh"
 #include "muon.cuh"
