@@ -34,7 +34,9 @@ impl<'a> Trainer<'a> {
                 format!("rank {} has another number of iterations than rank 0", world.rank());
             return Err(Error::new(cause).remedy("give every rank the same files and flags"));
         }
-        let sessions = plan.blueprints.into_iter().map(Blueprint::build).collect::<Result<_>>()?;
+        let mut progress = |done, total| observer.observe(Event::Tuning { done, total });
+        let build = |blueprint: Blueprint| blueprint.build_with_progress(&mut progress);
+        let sessions = plan.blueprints.into_iter().map(build).collect::<Result<_>>()?;
         let mut replicas = Replicas::new(&job.devices, sessions, world.clone())?;
         // Warnings about layers that cuDNN cannot run appear only once the session is built.
         let backend_warnings = replicas.first().backend().warnings();

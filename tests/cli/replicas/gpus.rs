@@ -1,6 +1,8 @@
 //! A GPU build on the fake CUDA driver. `tests/cuda-double/check.sh` builds it and runs these
 //! tests.
 
+mod engines;
+
 use super::epochs;
 use super::scene::{Scene, Span, Trained};
 use crate::project::{Project, Run};
