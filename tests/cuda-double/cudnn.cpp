@@ -186,7 +186,8 @@ void require_apart(const void* first, size_t first_bytes, const void* second, si
 
 }  // namespace
 
-size_t cudnnGetVersion() { return CUDNN_VERSION; }
+// It takes a described card, as cuDNN does from 9.11 on, whatever the headers.
+size_t cudnnGetVersion() { return std::max(CUDNN_VERSION, 91100); }
 
 size_t cudnnGetCudartVersion() { return 12000; }
 
