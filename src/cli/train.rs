@@ -60,8 +60,8 @@ fn plan_options(arguments: &Arguments) -> Result<TrainOptions> {
         gpus @ Hardware::Gpus(_) => gpus,
     };
     // Refuse now, since reading the data set can take long.
-    gpu::absent(&card)?;
-    Ok(TrainOptions { hardware, card: Some(card.to_string()), ..options })
+    gpu::absent(card)?;
+    Ok(TrainOptions { hardware, card: Some(card.to_owned()), ..options })
 }
 
 fn train_options(arguments: &Arguments) -> Result<TrainOptions> {
