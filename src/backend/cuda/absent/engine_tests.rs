@@ -8,11 +8,14 @@ use crate::backend::cuda::settings::{CudaSettings, Precision};
 use crate::format::cfg::Cfg;
 use crate::geometry::Size;
 use crate::model::{InputFormat, Model, Task, Variant};
-use crate::ops::{Op, Program};
+use crate::ops::Program;
+use std::ffi::CStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 const PRECISIONS: [Precision; 3] = [Precision::Tf32, Precision::Bf16, Precision::F16];
+const FALLBACKS: [&CStr; 3] =
+    [c"convolve_forward", c"convolve_backward_data", c"convolve_backward_weights"];
 
 /// What the convolutions of some programs come to.
 #[derive(Default)]
@@ -32,8 +35,12 @@ impl Tally {
                 _ => None,
             });
             let Some(convolution) = convolution else {
-                use Op::{Conv, ConvBackwardData, ConvBackwardWeights};
-                if matches!(op, Conv(_) | ConvBackwardData { .. } | ConvBackwardWeights { .. }) {
+                // Stems and depthwise convolutions have kernels of their own, which are not slow.
+                let is_fallback = |action: &Action| {
+                    matches!(action, Action::Launch(launch)
+                    if FALLBACKS.contains(&launch.kernel))
+                };
+                if task.actions.iter().any(is_fallback) {
                     self.faults.push(format!("cuDNN is not asked for {op:?}"));
                 }
                 continue;
