@@ -198,18 +198,19 @@ fn nonlinearity_to_c(kind: Nonlinearity) -> c_int {
     }
 }
 
+/// An activation that Darknet lacks is described by the nearest that it has.
 fn activation_to_c(kind: Activation) -> c_int {
     match kind {
         Activation::Linear | Activation::Sign => c::LINEAR,
         Activation::Leaky => c::LEAKY,
-        Activation::Logistic => c::LOGISTIC,
+        Activation::Logistic | Activation::HardSigmoid => c::LOGISTIC,
         Activation::Mish => c::MISH,
-        Activation::Swish => c::SWISH,
-        Activation::Relu => c::RELU,
+        Activation::Swish | Activation::HardSwish => c::SWISH,
+        Activation::Relu | Activation::ResidualRelu => c::RELU,
         Activation::Relu6 => c::RELU6,
         Activation::Elu => c::ELU,
         Activation::Selu => c::SELU,
-        Activation::Gelu => c::GELU,
+        Activation::Gelu | Activation::GeluErf => c::GELU,
         Activation::HardMish => c::HARD_MISH,
         Activation::Tanh => c::TANH,
         Activation::Relie => c::RELIE,

@@ -10,7 +10,7 @@ impl Builder {
             Activation::Leaky | Activation::RevLeaky => self.leaky(x, 0.1),
             Activation::Relie => self.leaky(x, 0.01),
             Activation::Logistic => self.apply("Sigmoid", &[x]),
-            Activation::Relu => self.apply("Relu", &[x]),
+            Activation::Relu | Activation::ResidualRelu => self.apply("Relu", &[x]),
             Activation::Elu => self.apply("Elu", &[x]),
             Activation::Tanh => self.apply("Tanh", &[x]),
             Activation::Selu => self.node(
@@ -34,6 +34,17 @@ impl Builder {
                 let twice_u = b.apply("Mul", &[x, &factor]);
                 b.apply("Sigmoid", &[&twice_u])
             }),
+            Activation::GeluErf => self.multiply_by_gate(x, |b| {
+                let scaled = b.apply_scalar("Mul", x, std::f32::consts::FRAC_1_SQRT_2);
+                let erf = b.apply("Erf", &[&scaled]);
+                b.scale_and_shift(&erf, 0.5, 0.5)
+            }),
+            Activation::HardSwish => {
+                self.multiply_by_gate(x, |b| b.activate(x, Activation::HardSigmoid))
+            }
+            Activation::HardSigmoid => {
+                self.node("HardSigmoid", &[x], [float("alpha", 1.0 / 6.0), float("beta", 0.5)])
+            }
             Activation::Loggy => {
                 let logistic = self.apply("Sigmoid", &[x]);
                 self.scale_and_shift(&logistic, 2.0, -1.0)

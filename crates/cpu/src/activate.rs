@@ -15,6 +15,8 @@ pub struct FusedActivation {
     scales: Ptr,
     shifts: Ptr,
     function: ActivationFn,
+    /// Whether a residual is added before the function.
+    adds_first: bool,
 }
 
 impl FusedActivation {
@@ -30,7 +32,8 @@ impl FusedActivation {
                 fold(context, &pointwise.affine, scales, shifts);
             }
         }
-        Self { scales, shifts, function: ActivationFn::new(pointwise.activation) }
+        let adds_first = pointwise.activation == Activation::ResidualRelu;
+        Self { scales, shifts, function: ActivationFn::new(pointwise.activation), adds_first }
     }
 
     /// `output = fused(input) + residual`, for some pixels and channels.
@@ -46,6 +49,7 @@ impl FusedActivation {
     ) {
         let (first, function) = (channels.start, self.function);
         let step = pixels_at_a_time(channels.len());
+        let (before, after) = if self.adds_first { (residual, None) } else { (None, residual) };
         vectorized!(V, {
             specialized!(function, {
                 for pixels in chunks(pixels, step) {
@@ -56,8 +60,12 @@ impl FusedActivation {
                             let (scale, shift) = self.affine::<V>(c, lanes);
                             for pixel in pixels.clone() {
                                 let x: V = fetch(&input, pixel, c, lanes);
-                                let mut y = function.value(x.mul_add(scale, shift));
-                                if let Some(residual) = &residual {
+                                let mut y = x.mul_add(scale, shift);
+                                if let Some(residual) = &before {
+                                    y = y + fetch(residual, pixel, c, lanes);
+                                }
+                                y = function.value(y);
+                                if let Some(residual) = &after {
                                     y = y + fetch(residual, pixel, c, lanes);
                                 }
                                 (output.pixel(pixel) + c).store(y, lanes);

@@ -8,6 +8,8 @@ use darknet_ops::Activation;
 pub enum ActivationFn {
     Rectifier(Rectifier),
     Smooth(Smooth),
+    Hard(Hard),
+    Gelu(Gelu),
     PerLane(PerLane),
 }
 
@@ -17,10 +19,13 @@ impl ActivationFn {
             Activation::Linear => Self::Rectifier(Rectifier(1.0)),
             Activation::Leaky => Self::Rectifier(Rectifier(0.1)),
             Activation::Relie => Self::Rectifier(Rectifier(0.01)),
-            Activation::Relu => Self::Rectifier(Rectifier(0.0)),
+            Activation::Relu | Activation::ResidualRelu => Self::Rectifier(Rectifier(0.0)),
             Activation::Mish => Self::Smooth(Smooth::Mish),
             Activation::Swish => Self::Smooth(Smooth::Swish),
             Activation::Logistic => Self::Smooth(Smooth::Logistic),
+            Activation::HardSwish => Self::Hard(Hard::Swish),
+            Activation::HardSigmoid => Self::Hard(Hard::Sigmoid),
+            Activation::GeluErf => Self::Gelu(Gelu),
             other => Self::PerLane(PerLane(other)),
         }
     }
@@ -32,6 +37,8 @@ macro_rules! specialized {
         match $activation_fn {
             ActivationFn::Rectifier($activation_fn) => $body,
             ActivationFn::Smooth($activation_fn) => $body,
+            ActivationFn::Hard($activation_fn) => $body,
+            ActivationFn::Gelu($activation_fn) => $body,
             ActivationFn::PerLane($activation_fn) => $body,
         }
     };
@@ -97,6 +104,62 @@ impl Smooth {
                 s * (one - s)
             }
         }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Hard {
+    Swish,
+    Sigmoid,
+}
+
+impl Hard {
+    #[inline(always)]
+    pub fn value<V: Vector>(self, x: V) -> V {
+        let gate = V::splat(1.0).min(V::zero().max(x.scale_add(1.0 / 6.0, V::splat(0.5))));
+        match self {
+            Self::Swish => x * gate,
+            Self::Sigmoid => gate,
+        }
+    }
+
+    #[inline(always)]
+    pub fn slope<V: Vector>(self, x: V) -> V {
+        let (between, above) = match self {
+            Self::Swish => (x.scale_add(1.0 / 3.0, V::splat(0.5)), V::splat(1.0)),
+            Self::Sigmoid => (V::splat(1.0 / 6.0), V::zero()),
+        };
+        V::splat(3.0).if_greater(x, x.if_greater(V::splat(-3.0), between, V::zero()), above)
+    }
+}
+
+/// GELU with the error function.
+#[derive(Clone, Copy, Debug)]
+pub struct Gelu;
+
+impl Gelu {
+    #[inline(always)]
+    pub fn value<V: Vector>(self, x: V) -> V {
+        x * Self::normal(x).0
+    }
+
+    #[inline(always)]
+    pub fn slope<V: Vector>(self, x: V) -> V {
+        let (below, density) = Self::normal(x);
+        x.mul_add(density, below)
+    }
+
+    /// The standard normal distribution's probability below `x`, and its density. This is formula
+    /// 26.2.17 of Abramowitz and Stegun, whose error is below 7.5e-8.
+    #[inline(always)]
+    fn normal<V: Vector>(x: V) -> (V, V) {
+        let one = V::splat(1.0);
+        let density = exp_of_negative(x.scale(-0.5) * x).scale(0.398_942_3);
+        let t = one / x.max(V::zero() - x).scale_add(0.231_641_9, one);
+        let sum = t.scale_add(1.330_274_4, V::splat(-1.821_256)).mul_add(t, V::splat(1.781_477_9));
+        let sum = sum.mul_add(t, V::splat(-0.356_563_78)).mul_add(t, V::splat(0.319_381_53));
+        let tail = sum * t * density;
+        (x.if_greater(V::zero(), one - tail, tail), density)
     }
 }
 
@@ -192,8 +255,10 @@ mod tests {
 
     #[test]
     fn nan_is_not_hidden_from_the_check_for_divergence() {
-        use Activation::{Leaky, Linear, Logistic, Mish, Relu, Swish};
-        for activation in [Linear, Leaky, Relu, Mish, Swish, Logistic] {
+        use Activation::*;
+        for activation in
+            [Linear, Leaky, Relu, Mish, Swish, Logistic, GeluErf, HardSwish, HardSigmoid]
+        {
             let activation_fn = ActivationFn::new(activation);
             let value =
                 specialized!(activation_fn, { activation_fn.value(Portable::splat(f32::NAN)) });

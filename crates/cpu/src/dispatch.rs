@@ -3,8 +3,8 @@
 use super::context::Context;
 use super::simd::{self, Vector};
 use super::{activate, attention, blend, conv, dropout, heads, movement, normalize, planes};
-use super::{pooling, statistics, update};
-use darknet_ops::Op;
+use super::{layer_norm, per_image, pooling, statistics, update, window_attention};
+use darknet_ops::{ChannelProduct, Op, View};
 
 /// All kernels, compiled for one instruction set. One exists only if this processor supports it.
 #[derive(Clone, Copy, Debug)]
@@ -42,6 +42,10 @@ impl KernelSet {
     }
 }
 
+fn share_of_a_pixel(view: &View) -> f32 {
+    1.0 / (view.height * view.width) as f32
+}
+
 fn execute<V: Vector>(context: &mut Context<'_>, op: &Op) {
     match op {
         Op::LoadPixels { output } => planes::load_pixels(context, output),
@@ -77,6 +81,19 @@ fn execute<V: Vector>(context: &mut Context<'_>, op: &Op) {
             normalize::backward(context, *kind, output, output_gradient, input_gradient);
         }
 
+        Op::LayerNorm { norm, input, output } => {
+            layer_norm::forward::<V>(context, norm, input, output)
+        }
+        Op::LayerNormBackward { norm, input, output_gradient, input_gradient, learn } => {
+            layer_norm::backward::<V>(
+                context,
+                norm,
+                [input, output_gradient],
+                input_gradient,
+                *learn,
+            );
+        }
+
         Op::Attention { attention, input, output } => {
             attention::forward::<V>(context, *attention, input, output);
         }
@@ -84,11 +101,39 @@ fn execute<V: Vector>(context: &mut Context<'_>, op: &Op) {
             attention::backward::<V>(context, *attention, input, output_gradient, input_gradient);
         }
 
+        Op::WindowAttention { attention, input, output } => {
+            window_attention::forward::<V>(context, attention, input, output);
+        }
+        Op::WindowAttentionBackward {
+            attention,
+            input,
+            output_gradient,
+            input_gradient,
+            learn,
+        } => {
+            window_attention::backward::<V>(
+                context,
+                attention,
+                [input, output_gradient],
+                input_gradient,
+                *learn,
+            );
+        }
+
         Op::MaxPool { window, input, output, argmax } => {
             pooling::max::<V>(context, *window, input, output, argmax.as_ref());
         }
         Op::MaxPoolBackward { window, argmax, output_gradient, input_gradient } => {
             pooling::max_backward::<V>(context, *window, argmax, output_gradient, input_gradient);
+        }
+        Op::AveragePool { window, input, output } if window.is_global(input, output) => {
+            per_image::sum::<V>(context, share_of_a_pixel(input), input, None, &output.assign());
+        }
+        Op::AveragePoolBackward { window, output_gradient, input_gradient }
+            if window.is_global(&input_gradient.view, output_gradient) =>
+        {
+            let share = share_of_a_pixel(&input_gradient.view);
+            per_image::spread::<V>(context, share, output_gradient, None, input_gradient);
         }
         Op::AveragePool { window, input, output } => {
             pooling::average(context, *window, input, output);
@@ -108,12 +153,24 @@ fn execute<V: Vector>(context: &mut Context<'_>, op: &Op) {
         Op::Reorder { reorder, input, output } => {
             movement::reorder(context, *reorder, input, output)
         }
-        Op::Multiply { left, right, output } => blend::multiply(context, [left, right], output),
+        Op::Multiply { left, right, output } => match ChannelProduct::of(left, right, &output.view)
+        {
+            Some(ChannelProduct::Scaling) => {
+                per_image::spread::<V>(context, 1.0, right, Some(left), output)
+            }
+            Some(ChannelProduct::Sum) => {
+                per_image::sum::<V>(context, 1.0, left, Some(right), output)
+            }
+            None => blend::multiply(context, [left, right], output),
+        },
         Op::Weigh { blend, term, input, output } => {
             blend::weigh(context, blend, *term, input, output)
         }
         Op::WeighBackward { blend, term, input, output_gradient } => {
             blend::weigh_backward(context, blend, *term, [input, output_gradient]);
+        }
+        Op::DropPath { drop, input, residual, output } => {
+            per_image::drop_path::<V>(context, *drop, input, residual.as_ref(), output);
         }
         Op::Dropout { dropout, input, output } => dropout::apply(context, dropout, input, output),
 

@@ -1,6 +1,7 @@
 //! Activation functions, and the bias or batch norm that is applied before them.
 
 use super::{Param, View};
+use std::f64::consts::{SQRT_2, TAU};
 
 /// A function of one value. [`Activation::value`] and [`Activation::slope`] define each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -28,6 +29,13 @@ pub enum Activation {
     RevLeaky,
     /// Binarises an `xnor` convolution's input to ±1. The gradient passes only inside (-1, 1).
     Sign,
+    /// GELU by its definition, which `Gelu` approximates.
+    GeluErf,
+    HardSwish,
+    HardSigmoid,
+    /// ReLU, but applied after the op has added its residual. `ActivateBackward` has no residual,
+    /// so lowering differentiates the ReLU by itself, from the op's output.
+    ResidualRelu,
 }
 
 pub const SELU_SCALE: f64 = 1.0507;
@@ -43,16 +51,44 @@ fn tanh_softplus(x: f64) -> f64 {
     x.exp().ln_1p().tanh()
 }
 
+/// The standard normal distribution's probability below `x`.
+fn normal_below(x: f64) -> f64 {
+    0.5 * libm::erfc(-x / SQRT_2)
+}
+
 fn pick(condition: bool, yes: f64, no: f64) -> f64 {
     if condition { yes } else { no }
 }
 
 impl Activation {
-    pub const ALL: [Self; 21] = {
+    pub const ALL: [Self; 25] = {
         use Activation::*;
         [
-            Linear, Leaky, Logistic, Mish, Swish, Relu, Relu6, Elu, Selu, Gelu, HardMish, Tanh,
-            Relie, Ramp, Plse, Hardtan, Lhtan, Loggy, Stair, RevLeaky, Sign,
+            Linear,
+            Leaky,
+            Logistic,
+            Mish,
+            Swish,
+            Relu,
+            Relu6,
+            Elu,
+            Selu,
+            Gelu,
+            HardMish,
+            Tanh,
+            Relie,
+            Ramp,
+            Plse,
+            Hardtan,
+            Lhtan,
+            Loggy,
+            Stair,
+            RevLeaky,
+            Sign,
+            GeluErf,
+            HardSwish,
+            HardSigmoid,
+            ResidualRelu,
         ]
     };
 
@@ -64,7 +100,7 @@ impl Activation {
             Self::Logistic => logistic(x),
             Self::Mish => x * tanh_softplus(x),
             Self::Swish => x * logistic(x),
-            Self::Relu => pick(x < 0.0, 0.0, x),
+            Self::Relu | Self::ResidualRelu => pick(x < 0.0, 0.0, x),
             Self::Relu6 => x.clamp(0.0, 6.0),
             Self::Elu => pick(x >= 0.0, x, x.exp_m1()),
             Self::Selu => SELU_SCALE * pick(x >= 0.0, x, SELU_ALPHA * x.exp_m1()),
@@ -85,6 +121,9 @@ impl Activation {
             Self::Loggy => 2.0 * logistic(x) - 1.0,
             Self::Stair => (x / 2.0).floor() + pick(x.floor() % 2.0 == 0.0, 0.0, x - x.floor()),
             Self::Sign => pick(x >= 0.0, 1.0, -1.0),
+            Self::GeluErf => x * normal_below(x),
+            Self::HardSwish => x * (x / 6.0 + 0.5).clamp(0.0, 1.0),
+            Self::HardSigmoid => (x / 6.0 + 0.5).clamp(0.0, 1.0),
         }
     }
 
@@ -98,7 +137,7 @@ impl Activation {
             Self::Logistic => logistic(x) * (1.0 - logistic(x)),
             Self::Mish => tanh_softplus(x) + x * (1.0 - tanh_softplus(x).powi(2)) * logistic(x),
             Self::Swish => logistic(x) * (1.0 + x * (1.0 - logistic(x))),
-            Self::Relu => pick(x > 0.0, 1.0, 0.0),
+            Self::Relu | Self::ResidualRelu => pick(x > 0.0, 1.0, 0.0),
             Self::Relu6 => pick(x > 0.0 && x < 6.0, 1.0, 0.0),
             Self::Elu => pick(x >= 0.0, 1.0, x.exp()),
             Self::Selu => SELU_SCALE * pick(x >= 0.0, 1.0, SELU_ALPHA * x.exp()),
@@ -115,6 +154,9 @@ impl Activation {
             Self::Lhtan => pick(x > 0.0 && x < 1.0, 1.0, 0.001),
             Self::Loggy => 2.0 * logistic(x) * (1.0 - logistic(x)),
             Self::Stair => pick(x.floor() % 2.0 == 0.0 || x == x.floor(), 0.0, 1.0),
+            Self::GeluErf => normal_below(x) + x * (-0.5 * x * x).exp() / TAU.sqrt(),
+            Self::HardSwish => pick(x >= 3.0, 1.0, pick(x > -3.0, x / 3.0 + 0.5, 0.0)),
+            Self::HardSigmoid => pick(x.abs() < 3.0, 1.0 / 6.0, 0.0),
         }
     }
 }
@@ -138,6 +180,15 @@ pub struct BatchNorm {
     pub rolling_means: Param,
     pub rolling_variances: Param,
     /// Added to each variance.
+    pub epsilon: f32,
+}
+
+/// `scales * (x - mean) / sqrt(variance + epsilon) + biases`, with the mean and the biased variance
+/// of each pixel's channels.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct LayerNorm {
+    pub biases: Param,
+    pub scales: Param,
     pub epsilon: f32,
 }
 
@@ -184,6 +235,13 @@ impl Pointwise {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn gelu_follows_the_tables_of_the_normal_distribution() {
+        for (x, below) in [(1.0, 0.841_344_746), (-2.0, 0.022_750_132), (3.0, 0.998_650_102)] {
+            assert!((Activation::GeluErf.value(x) / x - below).abs() < 1e-9, "at {x}");
+        }
+    }
 
     #[test]
     fn slopes_are_derivatives() {

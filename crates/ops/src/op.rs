@@ -6,8 +6,8 @@
 //! Gradients of parameters are always added to.
 
 use super::{
-    Affine, Attention, ChannelNorm, Detect, Head, Param, Pointwise, Statistics, Target, Update,
-    View,
+    Affine, Attention, ChannelNorm, Detect, DropPath, Head, LayerNorm, Param, Pointwise, Shape,
+    Statistics, Target, Update, View, WindowAttention,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -87,6 +87,20 @@ pub enum Op {
         input_gradient: Target,
     },
 
+    LayerNorm {
+        norm: LayerNorm,
+        input: View,
+        output: View,
+    },
+    LayerNormBackward {
+        norm: LayerNorm,
+        input: View,
+        output_gradient: View,
+        input_gradient: Target,
+        /// Whether the biases and scales get their gradients.
+        learn: bool,
+    },
+
     /// For each head, a pixel's result is the sum of its image's values, weighted by the softmax
     /// over their pixels of `attention.scale() * (its query · their key)`.
     Attention {
@@ -100,6 +114,23 @@ pub enum Op {
         input: View,
         output_gradient: View,
         input_gradient: Target,
+    },
+    /// For each head, a pixel's result is the sum of its window's values, padding included. The
+    /// weights are the softmax of `attention.scale() * (its query · their key) + the table's entry`,
+    /// plus [`WindowAttention::MASK`] where their regions differ.
+    WindowAttention {
+        attention: WindowAttention,
+        input: View,
+        output: View,
+    },
+    /// Computes the weights again.
+    WindowAttentionBackward {
+        attention: WindowAttention,
+        input: View,
+        output_gradient: View,
+        input_gradient: Target,
+        /// Whether the table gets its gradient, and the biases that of the padding.
+        learn: bool,
     },
 
     /// The largest of each window's cells inside the input, or 0 if none does. `argmax` gets the
@@ -181,6 +212,13 @@ pub enum Op {
         input: View,
         output: Target,
     },
+    /// `output = drop.factor(image) * input + residual`. It too serves as its own backward op.
+    DropPath {
+        drop: DropPath,
+        input: View,
+        residual: Option<View>,
+        output: Target,
+    },
 
     /// Writes a head's activated outputs into `Store::Outputs`, image after image, from float
     /// number `offset` on.
@@ -228,6 +266,37 @@ pub struct Window {
     pub x: Axis,
 }
 
+impl Window {
+    /// Whether a pool with this window turns all of `input` into the one pixel of `output`.
+    pub fn is_global(self, input: &View, output: &View) -> bool {
+        let covers =
+            |axis: Axis, extent| (axis.size, axis.padding, axis.dilation) == (extent, 0, 1);
+        covers(self.y, input.height)
+            && covers(self.x, input.width)
+            && output.height * output.width == 1
+    }
+}
+
+/// The forms of [`Op::Multiply`] in squeeze-and-excitation, for which backends have faster kernels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ChannelProduct {
+    /// The right operand has one pixel for each image.
+    Scaling,
+    /// The output has one pixel for each image.
+    Sum,
+}
+
+impl ChannelProduct {
+    pub fn of(left: &View, right: &View, output: &View) -> Option<Self> {
+        let (whole, pixel) = (left.shape(), Shape::new(1, 1, left.channels));
+        match [right.shape(), output.shape()] {
+            shapes if shapes == [pixel, whole] => Some(Self::Scaling),
+            shapes if shapes == [whole, pixel] => Some(Self::Sum),
+            _ => None,
+        }
+    }
+}
+
 /// A cross-correlation with the same zero padding on both sides.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Filter {
@@ -257,7 +326,7 @@ pub struct ActivateBackward {
     pub input: View,
     pub pointwise: Pointwise,
     pub output_gradient: View,
-    /// Unless it accumulates, this may be the same view as `input`.
+    /// Unless it accumulates, this may be the same view as `input` or `output_gradient`.
     pub input_gradient: Target,
     /// Whether the biases and scales get their gradients.
     pub learn: bool,
@@ -402,6 +471,12 @@ impl Op {
                 let access = access(&op.input_gradient);
                 visit(&mut op.input_gradient.view, access);
             }
+            Self::DropPath { input, residual, output, .. } => {
+                visit(input, Read);
+                residual.iter_mut().for_each(|view| visit(view, Read));
+                let access = access(output);
+                visit(&mut output.view, access);
+            }
             Self::MaxPool { input, output, argmax, .. } => {
                 visit(input, Read);
                 visit(output, Write);
@@ -409,7 +484,9 @@ impl Op {
             }
             Self::Moments { input, statistics: Statistics { moments: output, .. } }
             | Self::NormalizeChannels { input, output, .. }
+            | Self::LayerNorm { input, output, .. }
             | Self::Attention { input, output, .. }
+            | Self::WindowAttention { input, output, .. }
             | Self::AveragePool { input, output, .. } => {
                 visit(input, Read);
                 visit(output, Write);
@@ -430,6 +507,18 @@ impl Op {
             }
             Self::Multiply { left, right, output }
             | Self::AttentionBackward {
+                input: left,
+                output_gradient: right,
+                input_gradient: output,
+                ..
+            }
+            | Self::WindowAttentionBackward {
+                input: left,
+                output_gradient: right,
+                input_gradient: output,
+                ..
+            }
+            | Self::LayerNormBackward {
                 input: left,
                 output_gradient: right,
                 input_gradient: output,
@@ -491,11 +580,27 @@ impl Op {
                 ..none
             },
             Self::BiasBackward { biases, .. } => OpInfo { gradients: vec![*biases], ..none },
+            Self::LayerNorm { norm, .. } => {
+                OpInfo { parameters: vec![norm.biases, norm.scales], is_cheap: true, ..none }
+            }
+            Self::LayerNormBackward { norm, learn: true, .. } => {
+                OpInfo { gradients: vec![norm.biases, norm.scales], ..none }
+            }
+            // In Swin it has less than a tenth of the arithmetic of the linear layers around it.
+            Self::WindowAttention { attention, .. } => OpInfo {
+                parameters: vec![attention.table, attention.biases],
+                is_cheap: true,
+                ..none
+            },
+            Self::WindowAttentionBackward { attention, learn: true, .. } => {
+                OpInfo { gradients: vec![attention.table, attention.biases], ..none }
+            }
             Self::Weigh { blend, .. } => OpInfo { parameters: vec![blend.weights], ..none },
             Self::WeighBackward { blend, .. } => OpInfo { gradients: vec![blend.weights], ..none },
-            Self::Copy { .. } | Self::Upsample { .. } | Self::Dropout { .. } => {
-                OpInfo { is_cheap: true, ..none }
-            }
+            Self::Copy { .. }
+            | Self::Upsample { .. }
+            | Self::Multiply { .. }
+            | Self::Dropout { .. } => OpInfo { is_cheap: true, ..none },
             Self::LoadPixels { .. }
             | Self::LoadTiles { .. }
             | Self::LoadPlanes { .. }
@@ -513,7 +618,9 @@ impl Op {
             | Self::Zero { .. }
             | Self::Downsample { .. }
             | Self::Reorder { .. }
-            | Self::Multiply { .. }
+            | Self::LayerNormBackward { learn: false, .. }
+            | Self::WindowAttentionBackward { learn: false, .. }
+            | Self::DropPath { .. }
             | Self::HeadOutput { .. }
             | Self::Detect(_)
             | Self::HeadLoss { .. }
@@ -538,8 +645,12 @@ impl Op {
             Self::BiasBackward { .. } => "BiasBackward",
             Self::NormalizeChannels { .. } => "NormalizeChannels",
             Self::NormalizeChannelsBackward { .. } => "NormalizeChannelsBackward",
+            Self::LayerNorm { .. } => "LayerNorm",
+            Self::LayerNormBackward { .. } => "LayerNormBackward",
             Self::Attention { .. } => "Attention",
             Self::AttentionBackward { .. } => "AttentionBackward",
+            Self::WindowAttention { .. } => "WindowAttention",
+            Self::WindowAttentionBackward { .. } => "WindowAttentionBackward",
             Self::MaxPool { .. } => "MaxPool",
             Self::MaxPoolBackward { .. } => "MaxPoolBackward",
             Self::AveragePool { .. } => "AveragePool",
@@ -553,6 +664,7 @@ impl Op {
             Self::Weigh { .. } => "Weigh",
             Self::WeighBackward { .. } => "WeighBackward",
             Self::Dropout { .. } => "Dropout",
+            Self::DropPath { .. } => "DropPath",
             Self::HeadOutput { .. } => "HeadOutput",
             Self::Detect(_) => "Detect",
             Self::HeadLoss { .. } => "HeadLoss",

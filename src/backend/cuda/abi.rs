@@ -45,6 +45,13 @@ structs! {
         heads, key_width, value_width: u32;
         scale: f32;
     }
+    WindowAttention {
+        input, output_gradient: Tensor;
+        table, biases, partials: Address;
+        heads, head_width, size, shift_y, shift_x, rolls_first, windows: u32;
+        scale: f32;
+    }
+    LayerNorm { biases, scales: Address; epsilon: f32; vectorized: u32; }
     Trainable {
         offset: u64;
         length, first_block: u32;

@@ -6,7 +6,7 @@ use crate::format::keys::Choice;
 use crate::model::Nonlinearity;
 use crate::ops::{Activation, ChannelNorm};
 
-pub const NONLINEARITIES: [(&str, Nonlinearity); 23] = {
+pub const NONLINEARITIES: [(&str, Nonlinearity); 26] = {
     use Activation::*;
     use Nonlinearity::{AcrossChannels, Pointwise};
     [
@@ -30,6 +30,9 @@ pub const NONLINEARITIES: [(&str, Nonlinearity); 23] = {
         ("loggy", Pointwise(Loggy)),
         ("stair", Pointwise(Stair)),
         ("revleaky", Pointwise(RevLeaky)),
+        ("gelu_erf", Pointwise(GeluErf)),
+        ("hard_swish", Pointwise(HardSwish)),
+        ("hard_sigmoid", Pointwise(HardSigmoid)),
         ("normalize_channels", AcrossChannels(ChannelNorm::Relu)),
         ("normalize_channels_softmax", AcrossChannels(ChannelNorm::Softmax)),
         ("normalize_channels_softmax_maxval", AcrossChannels(ChannelNorm::ShiftedSoftmax)),

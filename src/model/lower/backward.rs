@@ -4,8 +4,8 @@ use super::gradients::{Channels, Gradients};
 use crate::model::ParameterLayout;
 use crate::model::freezing::TrainingMode;
 use crate::ops::{
-    Access, ActivateBackward, Affine, Constraints, Conv, Filter, Op, Pass, Pointwise, Program,
-    Reorder, Step, Target, View,
+    Access, ActivateBackward, Activation, Affine, Constraints, Conv, Filter, Op, Pass, Pointwise,
+    Program, Reorder, Step, Target, View,
 };
 
 /// `constants` has, for each step, the inputs to which it sends no gradient.
@@ -104,6 +104,16 @@ impl Backward<'_> {
         }
     }
 
+    /// Like `propagate`, for an op that also adds to its parameters' gradients if told to learn. It
+    /// cannot leave out the input's gradient, so that goes to scratch if nothing needs it.
+    fn propagate_and_learn(&mut self, input: View, op: impl FnOnce(Target, bool) -> Op) {
+        let target = match self.needs_grad(&input) {
+            true => self.gradients.write(self.program, input),
+            false => self.program.tensor(input.images, input.shape(), self.constraints).assign(),
+        };
+        self.emit(op(target, self.is_trained));
+    }
+
     /// Adds `gradient` to the gradient of `input`. `last_use` allows reuse of `gradient`'s buffer.
     fn add_gradient(&mut self, gradient: View, input: View, last_use: bool) {
         if !(last_use && self.needs_grad(&input) && self.gradients.reuse_buffer(input, gradient)) {
@@ -130,7 +140,11 @@ impl Backward<'_> {
         let output_gradient = gradient;
         match *op {
             Op::Conv(conv) => self.convolution(&conv, gradient),
-            Op::Activate { input, pointwise, residual, .. } => {
+            Op::Activate { input, mut pointwise, residual, output } => {
+                if pointwise.activation == Activation::ResidualRelu {
+                    self.rectifier(output, gradient);
+                    pointwise.activation = Activation::Linear;
+                }
                 self.activation(input, pointwise, gradient);
                 residual.into_iter().for_each(|residual| self.residual(gradient, residual));
             }
@@ -150,6 +164,26 @@ impl Backward<'_> {
             Op::Attention { attention, input, .. } => self.propagate(input, |input_gradient| {
                 Op::AttentionBackward { attention, input, output_gradient, input_gradient }
             }),
+            Op::WindowAttention { attention, input, .. } => {
+                self.propagate_and_learn(input, |input_gradient, learn| {
+                    Op::WindowAttentionBackward {
+                        attention,
+                        input,
+                        output_gradient,
+                        input_gradient,
+                        learn,
+                    }
+                });
+            }
+            Op::LayerNorm { norm, input, .. } => {
+                self.propagate_and_learn(input, |input_gradient, learn| Op::LayerNormBackward {
+                    norm,
+                    input,
+                    output_gradient,
+                    input_gradient,
+                    learn,
+                });
+            }
             Op::NormalizeChannels { kind, input, output } => {
                 self.propagate(input, |input_gradient| Op::NormalizeChannelsBackward {
                     kind,
@@ -195,6 +229,15 @@ impl Backward<'_> {
             Op::Dropout { dropout, input, .. } => {
                 self.propagate(input, |output| Op::Dropout { dropout, input: gradient, output });
             }
+            Op::DropPath { drop, input, residual, .. } => {
+                self.propagate(input, |output| Op::DropPath {
+                    drop,
+                    input: gradient,
+                    residual: None,
+                    output,
+                });
+                residual.into_iter().for_each(|residual| self.residual(gradient, residual));
+            }
             // `ActivateBackward` covers the path through the statistics.
             Op::Moments { .. } => {}
             Op::LoadPixels { .. }
@@ -213,7 +256,9 @@ impl Backward<'_> {
             | Op::ActivateBackward(_)
             | Op::BiasBackward { .. }
             | Op::NormalizeChannelsBackward { .. }
+            | Op::LayerNormBackward { .. }
             | Op::AttentionBackward { .. }
+            | Op::WindowAttentionBackward { .. }
             | Op::MaxPoolBackward { .. }
             | Op::AveragePoolBackward { .. }
             | Op::WeighBackward { .. } => {
@@ -238,6 +283,18 @@ impl Backward<'_> {
             output_gradient,
             input_gradient,
         });
+    }
+
+    /// Turns the gradient of a ReLU's `output` into that of its input, which is positive in the same
+    /// places and so need not be kept.
+    fn rectifier(&mut self, output: View, gradient: View) {
+        self.emit(Op::ActivateBackward(ActivateBackward {
+            input: output,
+            pointwise: Pointwise::bare(Activation::Relu),
+            output_gradient: gradient,
+            input_gradient: gradient.assign(),
+            learn: false,
+        }));
     }
 
     fn activation(&mut self, input: View, pointwise: Pointwise, output_gradient: View) {

@@ -131,6 +131,8 @@ impl Band {
                             [3, 1, 1] => sum_taps::<V>(from, weights, rows, [3, 1, 1]),
                             [3, 1, 2] => sum_taps::<V>(from, weights, rows, [3, 1, 2]),
                             [5, 1, 1] => sum_taps::<V>(from, weights, rows, [5, 1, 1]),
+                            [5, 1, 2] => sum_taps::<V>(from, weights, rows, [5, 1, 2]),
+                            [7, 1, 1] => sum_taps::<V>(from, weights, rows, [7, 1, 1]),
                             other => sum_taps::<V>(from, weights, rows, other),
                         };
                         for (i, &sum) in sums.iter().enumerate() {

@@ -12,6 +12,7 @@ mod sweep;
 mod weights;
 mod winograd;
 
+pub use partials::Partials;
 pub use weights::binarize;
 
 use super::context::Context;

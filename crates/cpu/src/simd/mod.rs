@@ -78,6 +78,19 @@ pub trait Vector:
         self.mul_add(Self::splat(factor), addend)
     }
 
+    /// The sum of the lanes.
+    #[inline(always)]
+    fn sum(self) -> f32 {
+        let (mut lanes, mut half) = (self.to_array(), Self::LANES / 2);
+        while half > 0 {
+            for lane in 0..half {
+                lanes[lane] += lanes[lane + half];
+            }
+            half /= 2;
+        }
+        lanes[0]
+    }
+
     /// The lanes, followed by zeros.
     #[inline(always)]
     fn to_array(self) -> [f32; MAX_LANES] {

@@ -9,9 +9,12 @@ mod direct;
 mod elementwise;
 mod head;
 mod inference;
+mod layer_norm;
 mod normalize;
+mod per_image;
 mod tiles;
 mod update;
+mod window_attention;
 
 use super::abi::{self, Address};
 use super::cudnn::{Catalog, Operands, Problem};
@@ -20,7 +23,7 @@ use super::layout::{BumpAllocator, Layout};
 use super::streams::StreamId;
 use super::upload::InputsRead;
 use crate::backend::{Needs, Plan, Store};
-use crate::ops::{Element, GpuKernels, Head, Op, Param, Program, Target, View};
+use crate::ops::{ChannelProduct, Element, GpuKernels, Head, Op, Param, Program, Target, View};
 use bytemuck::NoUninit;
 use std::ops::Range;
 
@@ -126,6 +129,9 @@ pub fn supports(op: &Op) -> bool {
     match op {
         Op::HeadOutput { head, .. } | Op::HeadLoss { head, .. } => head.kernels.gpu().is_some(),
         Op::Detect(op) => inference::can_detect(op),
+        Op::WindowAttention { attention, .. } | Op::WindowAttentionBackward { attention, .. } => {
+            attention.head_width <= window_attention::HEAD_WIDTH
+        }
         Op::LoadPixels { .. }
         | Op::LoadTiles { .. }
         | Op::LoadPlanes { .. }
@@ -141,6 +147,8 @@ pub fn supports(op: &Op) -> bool {
         | Op::BiasBackward { .. }
         | Op::NormalizeChannels { .. }
         | Op::NormalizeChannelsBackward { .. }
+        | Op::LayerNorm { .. }
+        | Op::LayerNormBackward { .. }
         | Op::Attention { .. }
         | Op::AttentionBackward { .. }
         | Op::MaxPool { .. }
@@ -156,6 +164,7 @@ pub fn supports(op: &Op) -> bool {
         | Op::Weigh { .. }
         | Op::WeighBackward { .. }
         | Op::Dropout { .. }
+        | Op::DropPath { .. }
         | Op::Update(_) => true,
     }
 }
@@ -217,15 +226,40 @@ impl Encoder<'_> {
             Op::NormalizeChannelsBackward { kind, output, output_gradient, input_gradient } => {
                 self.normalize_backward(*kind, output, output_gradient, input_gradient);
             }
+            Op::LayerNorm { norm, input, output } => self.layer_norm(norm, input, output),
+            Op::LayerNormBackward { norm, input, output_gradient, input_gradient, learn } => {
+                self.layer_norm_backward(norm, [input, output_gradient], input_gradient, *learn);
+            }
             Op::Attention { attention, input, output } => self.attention(*attention, input, output),
             Op::AttentionBackward { attention, input, output_gradient, input_gradient } => {
                 self.attention_backward(*attention, input, output_gradient, input_gradient);
+            }
+            Op::WindowAttention { attention, input, output } => {
+                self.window_attention(attention, input, output);
+            }
+            Op::WindowAttentionBackward {
+                attention,
+                input,
+                output_gradient,
+                input_gradient,
+                learn,
+            } => {
+                self.window_attention_backward(
+                    attention,
+                    [input, output_gradient],
+                    input_gradient,
+                    *learn,
+                );
             }
             Op::MaxPool { window, input, output, argmax } => {
                 self.max_pool(*window, input, output, *argmax);
             }
             Op::MaxPoolBackward { window, argmax, output_gradient, input_gradient } => {
                 self.max_pool_backward(*window, [*argmax, *output_gradient], input_gradient);
+            }
+            Op::AveragePool { window, input, output } if window.is_global(input, output) => {
+                let share = 1.0 / (input.height * input.width) as f32;
+                self.sum_pixels(share, input, None, &output.assign());
             }
             Op::AveragePool { window, input, output } => {
                 let window = abi::Window::from(*window);
@@ -244,10 +278,21 @@ impl Encoder<'_> {
                 self.map(c"downsample", |l| l.with(*factor as u32).with(*scale), &[*input], output);
             }
             Op::Reorder { reorder, input, output } => self.reorder(*reorder, input, output),
-            Op::Multiply { left, right, output } => self.multiply(left, right, output),
+            Op::Multiply { left, right, output } => {
+                match ChannelProduct::of(left, right, &output.view) {
+                    Some(ChannelProduct::Scaling) => {
+                        self.map(c"scale_channels", |l| l, &[*left, *right], output)
+                    }
+                    Some(ChannelProduct::Sum) => self.sum_pixels(1.0, left, Some(*right), output),
+                    None => self.multiply(left, right, output),
+                }
+            }
             Op::Weigh { blend, term, input, output } => self.weigh(blend, *term, input, output),
             Op::WeighBackward { blend, term, input, output_gradient } => {
                 self.weigh_backward(blend, *term, input, output_gradient);
+            }
+            Op::DropPath { drop, input, residual, output } => {
+                self.drop_path(*drop, input, *residual, output);
             }
             Op::Dropout { dropout, input, output } => self.dropout(dropout, input, output),
             Op::HeadOutput { head, offset } => kernels_of(head).output(self, head, *offset),

@@ -24,7 +24,11 @@ enum Activation : uint32_t {
     LOGGY,
     STAIR,
     REV_LEAKY,
-    SIGN
+    SIGN,
+    GELU_ERF,
+    HARD_SWISH,
+    HARD_SIGMOID,
+    RESIDUAL_RELU
 };
 
 constexpr float SELU_SCALE = 1.0507f, SELU_ALPHA = 1.6732f;
@@ -50,6 +54,19 @@ DEVICE float swish_slope(float x) {
     return s * (1.0f + x * (1.0f - s));
 }
 
+DEVICE float hard_sigmoid(float x) { return clamp(x * (1.0f / 6.0f) + 0.5f, 0.0f, 1.0f); }
+
+// The standard normal distribution's density, and its probability below x by formula 26.2.17 of
+// Abramowitz and Stegun, whose error is below 7.5e-8.
+DEVICE float normal_density(float x) { return 0.3989423f * fast_exp(-0.5f * x * x); }
+
+DEVICE float normal_below(float x) {
+    const float t = fast_reciprocal(1.0f + 0.2316419f * fabsf(x));
+    const float sum = 0.31938153f + t * (-0.35656378f + t * (1.7814779f + t * (-1.821256f + t * 1.3302744f)));
+    const float tail = sum * t * normal_density(x);
+    return x > 0.0f ? 1.0f - tail : tail;
+}
+
 DEVICE bool on_even_step(float x) { return floorf(x / 2.0f) * 2.0f == floorf(x); }
 DEVICE float gelu_tanh(float x) { return tanhf(GELU_LINEAR * x + GELU_CUBIC * x * x * x); }
 
@@ -57,7 +74,6 @@ DEVICE float gelu_tanh(float x) { return tanhf(GELU_LINEAR * x + GELU_CUBIC * x 
 static __device__ __noinline__ float rare_value(Activation activation, float x) {
     switch (activation) {
         case LOGISTIC: return logistic(x);
-        case RELU: return x < 0.0f ? 0.0f : x;
         case RELU6: return clamp(x, 0.0f, 6.0f);
         case ELU: return x >= 0.0f ? x : expm1f(x);
         case SELU: return SELU_SCALE * (x >= 0.0f ? x : SELU_ALPHA * expm1f(x));
@@ -74,6 +90,9 @@ static __device__ __noinline__ float rare_value(Activation activation, float x) 
         case STAIR: return floorf(x / 2.0f) + (on_even_step(x) ? 0.0f : x - floorf(x));
         case REV_LEAKY: return x > 0.0f ? x : 0.1f * x;
         case SIGN: return x >= 0.0f ? 1.0f : -1.0f;
+        case GELU_ERF: return x * normal_below(x);
+        case HARD_SWISH: return x * hard_sigmoid(x);
+        case HARD_SIGMOID: return hard_sigmoid(x);
         default: return x;
     }
 }
@@ -81,7 +100,6 @@ static __device__ __noinline__ float rare_value(Activation activation, float x) 
 static __device__ __noinline__ float rare_slope(Activation activation, float x) {
     switch (activation) {
         case LOGISTIC: return logistic(x) * logistic(-x);
-        case RELU: return x > 0.0f ? 1.0f : 0.0f;
         case RELU6: return x > 0.0f && x < 6.0f ? 1.0f : 0.0f;
         case ELU: return x >= 0.0f ? 1.0f : expf(x);
         case SELU: return SELU_SCALE * (x >= 0.0f ? 1.0f : SELU_ALPHA * expf(x));
@@ -101,14 +119,24 @@ static __device__ __noinline__ float rare_slope(Activation activation, float x) 
         case LOGGY: return 2.0f * logistic(x) * logistic(-x);
         case STAIR: return on_even_step(x) || x == floorf(x) ? 0.0f : 1.0f;
         case REV_LEAKY: return x > 0.0f ? 1.0f : 10.0f;
+        case GELU_ERF: return normal_below(x) + x * normal_density(x);
+        case HARD_SWISH: return x >= 3.0f ? 1.0f : x > -3.0f ? x * (1.0f / 3.0f) + 0.5f : 0.0f;
+        case HARD_SIGMOID: return fabsf(x) < 3.0f ? 1.0f / 6.0f : 0.0f;
         default: return 1.0f;
     }
 }
 
+DEVICE bool is_rectifier(Activation activation) {
+    return activation == LEAKY || activation == RELU || activation == RESIDUAL_RELU;
+}
+
+// A rectifier's slope below 0.
+DEVICE float leak(Activation activation) { return activation == LEAKY ? 0.1f : 0.0f; }
+
 template <class Values>
 DEVICE void activate_lanes(Activation activation, Values& x) {
-    if (activation == LEAKY) {
-        FOR_LANES(lane, x) x[lane] = fmaxf(x[lane], 0.1f * x[lane]);
+    if (is_rectifier(activation)) {
+        FOR_LANES(lane, x) x[lane] = fmaxf(x[lane], leak(activation) * x[lane]);
     } else if (activation == MISH) {
         FOR_LANES(lane, x) x[lane] = mish(x[lane]);
     } else if (activation == SWISH) {
@@ -121,8 +149,8 @@ DEVICE void activate_lanes(Activation activation, Values& x) {
 // Multiplies each gradient by the slope at `input(lane)`.
 template <class Input, class Values>
 DEVICE void apply_slopes(Activation activation, Input input, Values& gradient) {
-    if (activation == LEAKY) {
-        FOR_LANES(lane, gradient) gradient[lane] *= input(lane) > 0.0f ? 1.0f : 0.1f;
+    if (is_rectifier(activation)) {
+        FOR_LANES(lane, gradient) gradient[lane] *= input(lane) > 0.0f ? 1.0f : leak(activation);
     } else if (activation == MISH) {
         FOR_LANES(lane, gradient) gradient[lane] *= mish_slope(input(lane));
     } else if (activation == SWISH) {

@@ -69,6 +69,7 @@ KERNEL finish_moments(Partials partials, Tensor input, Tensor moments, float* me
 KERNEL activate(Traversal traversal, Tensor input, Pointwise pointwise, Tensor residual,
                 Tensor output) {
     __shared__ float2 affine[TILE];
+    const bool adds_first = pointwise.activation == RESIDUAL_RELU;
     await_previous_kernel();
     with_access(traversal, [&](auto access) {
         using Raw = typename decltype(access)::Raw;
@@ -86,11 +87,12 @@ KERNEL activate(Traversal traversal, Tensor input, Pointwise pointwise, Tensor r
         stream<2, ASCENDING>(access, traversal, fetch, prepare, [&](uint32_t pixel, Both<Raw> raw) {
             auto x = access.unpack(raw.first);
             FOR_LANES(lane, x) x[lane] = x[lane] * scale[lane] + shift[lane];
-            activate_lanes(pointwise.activation, x);
+            activate_lanes(adds_first ? LINEAR : pointwise.activation, x);
             if (residual.data) {
                 const auto other = access.unpack(raw.second);
                 FOR_LANES(lane, x) x[lane] += other[lane];
             }
+            if (adds_first) activate_lanes(RELU, x);
             access.store(output, pixel, channel, x);
         });
     });

@@ -3,7 +3,9 @@
 use super::builder::{Builder, Extent, Layout};
 use super::case_data::{CaseData, Stores};
 use super::cases::convolution::{bare_conv, conv};
+use super::cases::layer_norm::norm;
 use super::cases::pooling::pool;
+use super::cases::window_attention::{Setup, windows};
 use super::loaded::LoadedBackend;
 use crate::backend::Store;
 use crate::backend::reference::Reference;
@@ -114,6 +116,36 @@ fn attention() {
         b.push(Op::Attention { attention, input, output });
         b.push(Op::AttentionBackward { attention, input, output_gradient, input_gradient });
     });
+}
+
+#[test]
+fn layer_norm() {
+    check([2, 3, 2, 7], [2, 3, 2, 7], 0.003, |b, operands| {
+        let (Operands { input, output, output_gradient, input_gradient }, norm) =
+            (operands, norm(b, 7));
+        b.push(Op::LayerNorm { norm, input, output });
+        b.push(Op::LayerNormBackward { norm, input, output_gradient, input_gradient, learn: true });
+    });
+}
+
+#[test]
+fn window_attention() {
+    for (shift, rolls_first) in [(0, false), (1, false), (1, true)] {
+        let setup = Setup { rolls_first, ..windows([2, 4, 5], [2, 3], 3, shift) };
+        let [from, to] = setup.extents();
+        check(from, to, 0.01, |b, operands| {
+            let Operands { input, output, output_gradient, input_gradient } = operands;
+            let (attention, learn) = (setup.attention(b), true);
+            b.push(Op::WindowAttention { attention, input, output });
+            b.push(Op::WindowAttentionBackward {
+                attention,
+                input,
+                output_gradient,
+                input_gradient,
+                learn,
+            });
+        });
+    }
 }
 
 #[test]

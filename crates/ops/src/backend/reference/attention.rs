@@ -11,16 +11,16 @@ fn cells(tensor: &Tensor, pixel: usize, channels: &Range<usize>) -> Range<usize>
     first + channels.start..first + channels.end
 }
 
-fn vector<'a>(tensor: &'a Tensor, pixel: usize, channels: &Range<usize>) -> &'a [f64] {
+pub fn vector<'a>(tensor: &'a Tensor, pixel: usize, channels: &Range<usize>) -> &'a [f64] {
     &tensor.values[cells(tensor, pixel, channels)]
 }
 
-fn add(tensor: &mut Tensor, pixel: usize, channels: &Range<usize>, factor: f64, terms: &[f64]) {
+pub fn add(tensor: &mut Tensor, pixel: usize, channels: &Range<usize>, factor: f64, terms: &[f64]) {
     let cells = cells(tensor, pixel, channels);
     tensor.values[cells].iter_mut().zip(terms).for_each(|(sum, term)| *sum += factor * term);
 }
 
-fn dot(left: &[f64], right: &[f64]) -> f64 {
+pub fn dot(left: &[f64], right: &[f64]) -> f64 {
     left.iter().zip(right).map(|(left, right)| left * right).sum()
 }
 

@@ -3,7 +3,7 @@
 use super::interpreter::Interpreter;
 use super::tensor::{Position, Tensor, extent, positions};
 use crate::rng;
-use crate::{Blend, BlendNorm, Dropout, Reorder, Target, View};
+use crate::{Blend, BlendNorm, DropPath, Dropout, Reorder, Target, View};
 
 /// Maps a position in a tensor `factor` times larger to the one in `coarse` that covers it.
 fn coarser([image, y, x, channel]: Position, factor: usize, coarse: &Tensor) -> Option<Position> {
@@ -95,6 +95,21 @@ impl Interpreter<'_> {
             }
         };
         (0..columns).map(coefficient).collect()
+    }
+
+    pub fn drop_path(
+        &mut self,
+        drop: DropPath,
+        input: &View,
+        residual: Option<View>,
+        target: Target,
+    ) {
+        let (input, residual) = (self.get(input), residual.map(|view| self.get(&view)));
+        let output = Tensor::from_fn(input.extent, |at @ [image, ..]| {
+            let factor = f64::from(drop.factor(&self.inputs.scalars, image));
+            factor * input[at] + residual.as_ref().map_or(0.0, |residual| residual[at])
+        });
+        self.put(target, output);
     }
 
     pub fn dropout(&mut self, dropout: &Dropout, input: &View, target: Target) {

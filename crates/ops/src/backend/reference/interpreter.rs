@@ -57,9 +57,32 @@ impl Interpreter<'_> {
                 self.put(input_gradient, Self::normalize_backward(kind, &output, &upstream));
             }
 
+            Op::LayerNorm { norm, input, output } => self.layer_norm(&norm, &input, output),
+            Op::LayerNormBackward { norm, input, output_gradient, input_gradient, learn } => {
+                self.layer_norm_backward(&norm, [&input, &output_gradient], input_gradient, learn);
+            }
+
             Op::Attention { attention, input, output } => self.attention(attention, &input, output),
             Op::AttentionBackward { attention, input, output_gradient, input_gradient } => {
                 self.attention_backward(attention, &input, &output_gradient, input_gradient);
+            }
+
+            Op::WindowAttention { attention, input, output } => {
+                self.window_attention(&attention, &input, output);
+            }
+            Op::WindowAttentionBackward {
+                attention,
+                input,
+                output_gradient,
+                input_gradient,
+                learn,
+            } => {
+                self.window_attention_backward(
+                    &attention,
+                    [&input, &output_gradient],
+                    input_gradient,
+                    learn,
+                );
             }
 
             Op::MaxPool { window, input, output, argmax } => {
@@ -86,6 +109,9 @@ impl Interpreter<'_> {
             Op::Weigh { blend, term, input, output } => self.weigh(&blend, term, &input, output),
             Op::WeighBackward { blend, term, input, output_gradient } => {
                 self.weigh_backward(&blend, term, &input, &output_gradient);
+            }
+            Op::DropPath { drop, input, residual, output } => {
+                self.drop_path(drop, &input, residual, output);
             }
             Op::Dropout { dropout, input, output } => self.dropout(&dropout, &input, output),
 

@@ -7,11 +7,13 @@ mod detect;
 mod elementwise;
 mod heads;
 mod interpreter;
+mod layer_norm;
 mod pointwise;
 mod pooling;
 mod resize;
 mod tensor;
 mod update;
+mod window_attention;
 
 use super::host::{self, HostMemory};
 use super::{Backend, Capacity, Footprint, Needs, Plan, ProgramId, StepTimes, Store};

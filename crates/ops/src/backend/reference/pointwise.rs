@@ -2,7 +2,9 @@
 
 use super::interpreter::Interpreter;
 use super::tensor::Tensor;
-use crate::{ActivateBackward, Affine, BatchNorm, ChannelNorm, Pointwise, Statistics, View};
+use crate::{
+    ActivateBackward, Activation, Affine, BatchNorm, ChannelNorm, Pointwise, Statistics, View,
+};
 
 /// An [`Affine`] as numbers for each channel: `scale * (x - mean) * inv_std + bias`.
 struct Coefficients {
@@ -51,11 +53,11 @@ impl Interpreter<'_> {
         residual: Option<View>,
     ) -> Tensor {
         let affine = self.coefficients(&pointwise.affine, input.channels());
-        let output = input.map(|channel, x| pointwise.activation.value(affine.apply(channel, x)));
-        match residual {
-            Some(residual) => output.zip(&self.get(&residual), |_, y, residual| y + residual),
-            None => output,
-        }
+        let residual = residual.map_or_else(|| Tensor::zeros(input.extent), |view| self.get(&view));
+        input.zip(&residual, |channel, x, residual| match pointwise.activation {
+            last @ Activation::ResidualRelu => last.value(affine.apply(channel, x) + residual),
+            first => first.value(affine.apply(channel, x)) + residual,
+        })
     }
 
     pub fn activate_backward(&mut self, op: &ActivateBackward) {

@@ -1,7 +1,7 @@
 //! Conformance cases for the ops that load, move, multiply or drop single elements.
 
 use super::{Builder, EXTENTS, Extent, Suite, mode, variation};
-use crate::{Blend, BlendNorm, Dropout, Op, Pass, Reorder};
+use crate::{Blend, BlendNorm, DropPath, Dropout, Op, Pass, Reorder};
 
 pub(super) fn add(suite: &mut Suite) {
     transfers(suite);
@@ -9,6 +9,7 @@ pub(super) fn add(suite: &mut Suite) {
     products(suite);
     blends(suite);
     dropouts(suite);
+    drop_paths(suite);
 }
 
 fn transfers(suite: &mut Suite) {
@@ -71,8 +72,9 @@ fn resampling(suite: &mut Suite) {
 }
 
 fn products(suite: &mut Suite) {
-    for i in 0..21 {
-        let full @ [images, height, width, channels] = EXTENTS[[0, 1, 7][i / 7]];
+    for i in 0..28 {
+        let full @ [images, height, width, channels] =
+            [EXTENTS[0], EXTENTS[1], EXTENTS[7], [2, 9, 8, 136]][i / 7];
         let (per_channel, per_pixel) = ([images, 1, 1, channels], [images, height, width, 1]);
         let extents = [
             [full, full, full],
@@ -117,6 +119,22 @@ fn blends(suite: &mut Suite) {
             b.push(Op::WeighBackward { blend, term, input, output_gradient });
         });
     }
+}
+
+fn drop_paths(suite: &mut Suite) {
+    suite.add_for_each_extent(
+        "DropPath",
+        "",
+        |b, [images, height, width, channels], accumulate| {
+            // Enough images that some are dropped and some kept.
+            let (extent, drop) =
+                ([6 + images, height, width, channels], DropPath { salt: 9, probability: 0.4 });
+            let (input, output) = (b.input(extent), b.target(extent, accumulate));
+            let residual = (channels % 8 == 0).then(|| b.input(extent));
+            b.push(Op::DropPath { drop, input, residual, output });
+            b.pass = Pass::Backward;
+        },
+    );
 }
 
 fn dropouts(suite: &mut Suite) {

@@ -5,10 +5,12 @@ pub mod convolution;
 mod elementwise;
 mod heads;
 mod inference;
+pub mod layer_norm;
 mod pointwise;
 pub mod pooling;
 mod tiles;
 mod update;
+pub mod window_attention;
 
 use super::builder::{Builder, Extent, Layout};
 use super::case_data::CaseData;
@@ -102,7 +104,9 @@ pub fn all(more: Option<fn(&mut Suite)>) -> Vec<Case> {
     tiles::add(&mut suite);
     convolution::add(&mut suite);
     pointwise::add(&mut suite);
+    layer_norm::add(&mut suite);
     attention::add(&mut suite);
+    window_attention::add(&mut suite);
     pooling::add(&mut suite);
     heads::add(&mut suite);
     inference::add(&mut suite);

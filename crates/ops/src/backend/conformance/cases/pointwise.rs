@@ -61,12 +61,51 @@ pub(super) fn add(suite: &mut Suite) {
         suite.add("ActivateBackward", name, layout, move |b| backward(b, setup, learn)).quick =
             quick;
     }
-    for activation in [Activation::Mish, Activation::Swish, Activation::Logistic, Activation::Tanh]
-    {
+    for activation in [
+        Activation::Mish,
+        Activation::Swish,
+        Activation::Logistic,
+        Activation::Tanh,
+        Activation::GeluErf,
+    ] {
         let name = format!("{activation:?} where exponentials overflow");
         suite.add("ActivateBackward", name, Layout::Packed, move |b| extremes(b, activation));
     }
+    backbones(suite);
     normalize_channels(suite);
+}
+
+/// What the blocks of ResNet, MobileNetV3 and Swin use.
+fn backbones(suite: &mut Suite) {
+    use Activation::{GeluErf, HardSwish, Relu, ResidualRelu};
+    for (i, activation) in [ResidualRelu, HardSwish, GeluErf].into_iter().enumerate() {
+        for (extent, layout) in [(EXTENTS[0], Layout::Packed), (EXTENTS[1], Layout::Mixed)] {
+            let (shift, place) =
+                (if i < 2 { AffineKind::Batch } else { AffineKind::Bias }, Destination::Added);
+            let setup = Setup { extent, shift, activation, place };
+            let case =
+                suite.add("Activate", format!("in a backbone, {setup:?}"), layout, move |b| {
+                    activate(b, setup)
+                });
+            case.quick = layout == Layout::Packed;
+        }
+    }
+    for layout in Layout::ALL {
+        suite.add("ActivateBackward", "overwriting the output's gradient", layout, |b| {
+            b.pass = Pass::Backward;
+            let (input, pointwise) = (b.input(EXTENTS[0]), Pointwise::bare(Relu));
+            let output_gradient = b.in_place(EXTENTS[0], |rng, _| rng.uniform(-1.0, 1.0));
+            let input_gradient = output_gradient.assign();
+            let op = ActivateBackward {
+                input,
+                pointwise,
+                output_gradient,
+                input_gradient,
+                learn: false,
+            };
+            b.push(Op::ActivateBackward(op));
+        });
+    }
 }
 
 fn setups() -> Vec<(Setup, Layout)> {

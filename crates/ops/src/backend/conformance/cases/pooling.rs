@@ -52,7 +52,10 @@ const POOLS: &[Pool] = &[
     Pool { padding: 0, ..pool([1, 9, 10, 8], 2, 3) },
     Pool { padding: 6, ..pool([1, 3, 4, 8], 2, 2) },
     Pool { stride: [1, 2], ..pool([1, 5, 7, 8], 3, 1) },
+    // ResNet's.
+    pool([2, 8, 6, 24], 3, 2),
     // Global pooling.
+    Pool { input: [3, 23, 20, 40], size: [23, 20], stride: [1, 1], padding: 0 },
     Pool { input: [2, 5, 7, 17], size: [5, 7], stride: [1, 1], padding: 0 },
     Pool { input: [2, 21, 19, 8], size: [21, 19], stride: [1, 1], padding: 0 },
 ];
