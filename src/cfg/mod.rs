@@ -13,6 +13,8 @@ mod sizes;
 mod tests;
 
 pub use sections::activation::name as activation_name;
+#[cfg(test)]
+pub use sections::blocks::{Scope, parts};
 pub use sections::detect::{default_box_filters, default_class_filters};
 pub use sizes::check_random_size;
 

@@ -1,6 +1,7 @@
 //! Exports a network to ONNX: `images` in, decoded `boxes` and `scores` out, at any batch size.
 
 mod nodes;
+mod window_attention;
 
 use crate::error::{Error, Result};
 use crate::model::{Model, NodeKind};

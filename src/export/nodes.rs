@@ -1,9 +1,10 @@
 //! Translates each node of a model into ONNX nodes on NCHW tensors, with batch norm folded in.
 
+use super::window_attention;
 use crate::model::{Convolution, NodeKind, PoolKind, Shift, Upsample};
 use crate::onnx::proto::Attribute;
 use crate::onnx::{Builder, Value, int, ints};
-use crate::ops::{Attention, BatchNorm, Blend, Filter, Reorder, Shape, Window};
+use crate::ops::{Attention, BatchNorm, Blend, Filter, LayerNorm, Reorder, Shape, Window};
 
 type Input = (Value, Shape);
 
@@ -14,9 +15,22 @@ pub fn emit(b: &mut Builder, kind: &NodeKind, inputs: &[Input], parameters: &[f3
         NodeKind::Activate { shift: Shift::None, activation } => b.activate(x, activation),
         NodeKind::Activate { shift, activation } => {
             let (scales, shifts) = scales_and_shifts(shift, shape.channels, parameters);
-            let scaled = b.apply_const("Mul", x, &[shape.channels, 1, 1], &scales);
-            let shifted = b.apply_const("Add", &scaled, &[shape.channels, 1, 1], &shifts);
+            let shifted = affine(b, x, &scales, &shifts);
             b.activate(&shifted, activation)
+        }
+        NodeKind::Standardize(norm) => {
+            let (scales, shifts) = fold_batch_norm(&norm, parameters);
+            affine(b, x, &scales, &shifts)
+        }
+        NodeKind::Scale(scales) => {
+            b.apply_const("Mul", x, &[scales.len, 1, 1], &parameters[scales.range()])
+        }
+        NodeKind::LayerNorm(LayerNorm { biases, scales, epsilon }) => {
+            let standard = b.standardize_channels(x, shape, epsilon);
+            affine(b, &standard, &parameters[scales.range()], &parameters[biases.range()])
+        }
+        NodeKind::WindowAttention(node) => {
+            window_attention::emit(b, &node.for_input(shape), x, shape, parameters)
         }
         NodeKind::NormalizeChannels(kind) => b.normalize_channels(x, shape, kind),
         NodeKind::Attention(options) => attention(b, options, x, shape),
@@ -40,15 +54,22 @@ pub fn emit(b: &mut Builder, kind: &NodeKind, inputs: &[Input], parameters: &[f3
         }
         NodeKind::Upsample(options) => upsample(b, &options, x),
         NodeKind::Reorder(options) => reorder(b, options, x, shape),
-        NodeKind::Image | NodeKind::Dropout(_) | NodeKind::StopGradient | NodeKind::Head(_) => {
-            x.clone()
-        }
+        NodeKind::Image
+        | NodeKind::Dropout(_)
+        | NodeKind::DropPath(_)
+        | NodeKind::StopGradient
+        | NodeKind::Head(_) => x.clone(),
     }
 }
 
 fn window_attributes(Window { y, x }: Window, pads: [usize; 4]) -> Vec<Attribute> {
     let kernel = ints("kernel_shape", &[y.size, x.size]);
     vec![kernel, ints("strides", &[y.stride, x.stride]), ints("pads", &pads)]
+}
+
+fn affine(b: &mut Builder, x: &Value, scales: &[f32], shifts: &[f32]) -> Value {
+    let scaled = b.apply_const("Mul", x, &[scales.len(), 1, 1], scales);
+    b.apply_const("Add", &scaled, &[shifts.len(), 1, 1], shifts)
 }
 
 fn scales_and_shifts(shift: Shift, channels: usize, parameters: &[f32]) -> (Vec<f32>, Vec<f32>) {

@@ -67,7 +67,8 @@ impl Builder {
         &mut tensor.expect("every parameter is a tensor of the layout").start
     }
 
-    fn randomize(&mut self, param: Param, spread: f32) {
+    /// Makes `param` start uniform within `spread` of 0.
+    pub fn randomize(&mut self, param: Param, spread: f32) {
         *self.start(param) = Start { means: vec![0.0], spread, stream: self.next_stream };
         self.next_stream += 1;
     }

@@ -10,6 +10,7 @@ mod node;
 mod options;
 mod parameters;
 mod start;
+mod windows;
 
 pub use augment::{Affine, Augment};
 pub use builder::{Builder, ConvOptions};
@@ -19,6 +20,7 @@ pub use node::*;
 pub use options::*;
 pub use parameters::{ParameterLayout, Role, Tensor};
 pub use start::{Initializer, Start};
+pub use windows::{WindowAttentionNode, Windows};
 
 use crate::error::{Error, Result, Warning};
 use crate::format::training_keys::TrainingProblems;

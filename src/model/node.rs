@@ -1,12 +1,13 @@
 //! The nodes of a network's graph, and the inference of their output shapes.
 
+use super::WindowAttentionNode;
 use crate::error::{Error, Result};
 use crate::format::limits;
 use crate::geometry::Size;
 use crate::objective::Objective;
 use crate::ops::{
-    Activation, Attention, Axis, BatchNorm, Blend, ChannelNorm, Filter, Param, Reorder, Shape,
-    Window,
+    Activation, Attention, Axis, BatchNorm, Blend, ChannelNorm, DropPath, Filter, LayerNorm, Param,
+    Reorder, Shape, Window,
 };
 use std::sync::Arc;
 
@@ -32,8 +33,15 @@ pub enum NodeKind {
         shift: Shift,
         activation: Activation,
     },
+    /// A batch norm of constants, which always uses its rolling statistics. Only the image may be
+    /// its input, since no gradient passes through it.
+    Standardize(BatchNorm),
+    /// The input times a learned factor for each channel.
+    Scale(Param),
+    LayerNorm(LayerNorm),
     NormalizeChannels(ChannelNorm),
     Attention(Attention),
+    WindowAttention(WindowAttentionNode),
     Pool(Pool),
     /// The mean of each channel.
     GlobalPool,
@@ -55,6 +63,7 @@ pub enum NodeKind {
     },
     Upsample(Upsample),
     Dropout(Dropout),
+    DropPath(DropPath),
     Reorder(Reorder),
     /// The input, as a constant: whatever reads this node sends no gradient to it.
     StopGradient,
@@ -169,10 +178,15 @@ impl NodeKind {
             Self::Image
             | Self::Activate { .. }
             | Self::NormalizeChannels(_)
+            | Self::Standardize(_)
+            | Self::Scale(_)
+            | Self::LayerNorm(_)
             | Self::Dropout(_)
+            | Self::DropPath(_)
             | Self::StopGradient
             | Self::Head(_) => input,
             Self::Attention(attention) => Shape { channels: attention.output_channels(), ..input },
+            Self::WindowAttention(_) => Shape { channels: channels / 3, ..input },
             Self::Convolution(Convolution { filters, filter: Filter { window, .. }, .. }) => {
                 let [x, y] = [window.x, window.y];
                 Shape::new(slide(x, width, 2 * x.padding), slide(y, height, 2 * y.padding), filters)

@@ -37,6 +37,10 @@ pub enum Role {
     Scales,
     RollingMeans,
     RollingVariances,
+    /// A factor for each channel that is no batch norm's: a layer norm's, or a residual branch's.
+    LayerScales,
+    /// Attention's table of relative positions: `[offset][head]`.
+    PositionBiases,
     /// `[filter][kernel y, x][channel]` in memory, `[filter][channel][kernel y, x]` in a file.
     Filters,
     /// The weights of a weighted `[shortcut]`.
@@ -46,7 +50,7 @@ pub enum Role {
         of: Param,
     },
     /// Values that are never trained: this pattern, repeated to fill the tensor.
-    Constant(&'static [f32]),
+    Constant(Vec<f32>),
 }
 
 impl Role {
@@ -59,7 +63,7 @@ impl Role {
         match self {
             Self::Filters => Some(Group::Filters),
             Self::Biases => Some(Group::Biases),
-            Self::Scales => Some(Group::Scales),
+            Self::Scales | Self::LayerScales | Self::PositionBiases => Some(Group::Scales),
             Self::Blend => Some(Group::BlendWeights),
             Self::RollingMeans
             | Self::RollingVariances
@@ -122,7 +126,10 @@ impl ParameterLayout {
         };
         let param = Param { offset, len };
         self.floats += len.next_multiple_of(Param::ALIGNMENT);
-        let start = Start::constant(f32::from(matches!(role, Role::Scales | Role::Blend)));
+        let start = Start::constant(f32::from(matches!(
+            role,
+            Role::Scales | Role::LayerScales | Role::Blend
+        )));
         self.tensors.push(Tensor {
             name,
             shape,

@@ -82,6 +82,17 @@ impl Builder {
         self.apply("Div", &[&parts, &sum])
     }
 
+    /// Gives each pixel's channels a mean of 0, and divides them by `sqrt(variance + epsilon)`.
+    pub fn standardize_channels(&mut self, x: &Value, shape: Shape, epsilon: f32) -> Value {
+        let mean = self.pool_channels("AveragePool", x, shape);
+        let centred = self.apply("Sub", &[x, &mean]);
+        let squares = self.apply_scalar("Pow", &centred, 2.0);
+        let variance = self.pool_channels("AveragePool", &squares, shape);
+        let raised = self.apply_scalar("Add", &variance, epsilon);
+        let deviation = self.apply("Sqrt", &[&raised]);
+        self.apply("Div", &[&centred, &deviation])
+    }
+
     /// Pools over the channels of each pixel, and broadcasts the result back to all channels.
     fn pool_channels(&mut self, op: &str, x: &Value, shape: Shape) -> Value {
         let Shape { width, height, channels } = shape;

@@ -217,7 +217,7 @@ impl Session {
 
     pub(super) fn write_constants(&mut self) -> Result<()> {
         for tensor in &Arc::clone(&self.model).parameters.tensors {
-            let Role::Constant(pattern) = tensor.role else { continue };
+            let Role::Constant(pattern) = &tensor.role else { continue };
             self.write_pieces(Store::Parameters, tensor.param.range(), |start, piece| {
                 (start..).zip(piece).for_each(|(n, value)| *value = pattern[n % pattern.len()]);
             })?;

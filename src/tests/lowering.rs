@@ -89,13 +89,24 @@ fn random_network(seed: u64, rng: &mut Rng) -> (String, Model) {
     (text, model)
 }
 
+/// The random networks and the backbones' blocks, each with its description and random numbers.
+fn networks() -> impl Iterator<Item = (String, Model, Rng)> {
+    let rng = |seed| Rng::new(seed, Purpose::TestData, &[]);
+    let random = SEEDS.map(move |seed| {
+        let mut rng = rng(seed);
+        let (text, model) = random_network(seed, &mut rng);
+        (text, model, rng)
+    });
+    random.chain(super::backbone_blocks::networks().map(move |(name, model)| (name, model, rng(0))))
+}
+
 fn random_parameters(model: &Model, rng: &mut Rng) -> Vec<f32> {
     let mut values = vec![0.0; model.parameters.floats];
     for tensor in &model.parameters.tensors {
         for (index, value) in values[tensor.param.range()].iter_mut().enumerate() {
-            *value = match tensor.role {
+            *value = match &tensor.role {
                 Role::Constant(pattern) => pattern[index % pattern.len()],
-                Role::Scales | Role::RollingVariances => rng.uniform(0.5, 1.5),
+                Role::Scales | Role::LayerScales | Role::RollingVariances => rng.uniform(0.5, 1.5),
                 _ => rng.uniform(-0.5, 0.5),
             };
         }
@@ -199,9 +210,7 @@ const TRAIN: Task = Task::Train { iteration: 1, recompute: false };
 
 #[test]
 fn gradients_match_finite_differences() {
-    for seed in SEEDS {
-        let rng = &mut Rng::new(seed, Purpose::TestData, &[]);
-        let (text, model) = random_network(seed, rng);
+    for (text, model, ref mut rng) in networks() {
         let parameters = random_parameters(&model, rng);
         let Outcome { outputs, gradients } = run(&model, &parameters, TRAIN, Constraints::NONE);
         let delta = &outputs[outputs.len() / 2..];
@@ -224,9 +233,7 @@ fn gradients_match_finite_differences() {
 
 #[test]
 fn neither_constraints_nor_fusion_nor_recomputation_change_results() {
-    for seed in SEEDS {
-        let rng = &mut Rng::new(seed, Purpose::TestData, &[]);
-        let (text, model) = random_network(seed, rng);
+    for (text, model, ref mut rng) in networks() {
         let parameters = random_parameters(&model, rng);
         let run = |task, constraints| run(&model, &parameters, task, constraints);
         let unfused = run(Task::Infer { keep_outputs: true }, Constraints::NONE).outputs;
@@ -246,8 +253,7 @@ fn neither_constraints_nor_fusion_nor_recomputation_change_results() {
 
 #[test]
 fn convolutions_get_packed_operands_when_they_ask() {
-    for seed in SEEDS {
-        let (text, model) = random_network(seed, &mut Rng::new(seed, Purpose::TestData, &[]));
+    for (text, model, _) in networks() {
         for task in [TRAIN, Task::Infer { keep_outputs: false }] {
             let variant = Variant {
                 size: model.net.input.size(),

@@ -1,5 +1,6 @@
 //! Tests that span the modules.
 
+mod backbone_blocks;
 mod block_lowering;
 mod boxes;
 mod cpu;

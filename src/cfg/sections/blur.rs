@@ -36,7 +36,7 @@ pub fn add(context: &mut Context<'_>, blur: Option<Blur>, input: NodeId) -> Resu
     let Some(Blur { pattern, window }) = blur else { return Ok(input) };
     let filters = context.builder.shape(input).channels;
     let shape = [filters, 1, pattern.len()];
-    let weights = context.builder.parameter("blur", Role::Constant(pattern), shape)?;
+    let weights = context.builder.parameter("blur", Role::Constant(pattern.to_vec()), shape)?;
     let (filter, activation) = (Filter { weights, window, groups: filters }, Activation::Linear);
     let convolution = Convolution { filters, filter, shift: Shift::None, activation, binary: None };
     context.builder.add(NodeKind::Convolution(convolution), &[input])

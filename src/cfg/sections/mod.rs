@@ -2,7 +2,7 @@
 //! section's keys, adds nodes, and returns the output node.
 
 pub mod activation;
-mod blocks;
+pub mod blocks;
 mod blur;
 mod convolutional;
 pub mod detect;

@@ -139,7 +139,10 @@ impl Backward<'_> {
         let Some(gradient) = result.and_then(|(view, _)| self.gradients.read(view)) else { return };
         let output_gradient = gradient;
         match *op {
-            Op::Conv(conv) => self.convolution(&conv, gradient),
+            Op::Conv(conv) => {
+                self.convolution(&conv, gradient);
+                conv.residual.into_iter().for_each(|residual| self.residual(gradient, residual));
+            }
             Op::Activate { input, mut pointwise, residual, output } => {
                 if pointwise.activation == Activation::ResidualRelu {
                     self.rectifier(output, gradient);

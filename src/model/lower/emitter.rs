@@ -18,8 +18,10 @@ pub struct Emitter {
     pub layer: usize,
     pub mode: TrainingMode,
     pub statistics_weight: f32,
-    /// The tensor that the current node's convolution adds to its result, for a fused `[shortcut]`.
+    /// The tensor that the current node adds to its result, for a fused sum.
     pub residual: Option<View>,
+    /// Whether a ReLU follows that sum.
+    pub rectifies_sum: bool,
 }
 
 impl Emitter {
@@ -34,6 +36,7 @@ impl Emitter {
             mode,
             statistics_weight: 1.0,
             residual: None,
+            rectifies_sum: false,
         }
     }
 
@@ -56,10 +59,11 @@ impl Emitter {
     ) {
         let input = self.ensure_packed(input);
         let residual = self.residual.take();
+        let activation = if self.rectifies_sum { Activation::ResidualRelu } else { activation };
         let (affine, statistics) = self.affine(shift, output.channels);
         let pointwise = Pointwise { affine, activation };
         // The backward pass needs the input of an activation or batch norm, so it is stored.
-        let only_shifts = activation == Activation::Linear && residual.is_none();
+        let only_shifts = activation == Activation::Linear;
         let stores_input = statistics.is_some() || (self.mode.backward && !only_shifts);
         let can_write_directly =
             !self.constraints.packed_convolutions || (output.is_packed() && residual.is_none());

@@ -2,7 +2,9 @@
 
 use super::emitter::Emitter;
 use crate::model::{Convolution, DropBlock, Dropout, NodeKind, PoolKind, Upsample};
-use crate::ops::{self, Axis, Filter, Op, Target, View, Window};
+use crate::ops::{
+    self, Affine, Axis, Blend, BlendNorm, Filter, Op, Param, Pointwise, Target, View, Window,
+};
 
 pub fn emit(emitter: &mut Emitter, kind: &NodeKind, inputs: &[View], output: View) {
     let input = inputs[0];
@@ -19,10 +21,20 @@ pub fn emit(emitter: &mut Emitter, kind: &NodeKind, inputs: &[View], output: Vie
         NodeKind::Activate { shift, activation } => {
             emitter.activate(input, shift, activation, output)
         }
+        NodeKind::Standardize(norm) => {
+            let pointwise = Pointwise { affine: Affine::Rolling(norm), ..Pointwise::IDENTITY };
+            emitter.emit(Op::Activate { input, pointwise, residual: None, output });
+        }
+        NodeKind::Scale(scales) => scale(emitter, scales, input, output),
+        NodeKind::LayerNorm(norm) => emitter.emit(Op::LayerNorm { norm, input, output }),
         NodeKind::NormalizeChannels(kind) => {
             emitter.emit(Op::NormalizeChannels { kind, input, output })
         }
         NodeKind::Attention(attention) => emitter.emit(Op::Attention { attention, input, output }),
+        NodeKind::WindowAttention(node) => {
+            let attention = node.for_input(input.shape());
+            emitter.emit(Op::WindowAttention { attention, input, output });
+        }
         NodeKind::Pool(pool) => emitter.emit(match pool.kind {
             // The backward pass adds the argmax buffer if it needs one.
             PoolKind::Max => Op::MaxPool { window: pool.window, input, output, argmax: None },
@@ -63,11 +75,27 @@ pub fn emit(emitter: &mut Emitter, kind: &NodeKind, inputs: &[View], output: Vie
             emitter.emit(Op::Upsample { factor, scale, input, output: output.assign() });
         }
         NodeKind::Dropout(options) => dropout(emitter, options, input, output),
+        // In inference its output is a view of its input.
+        NodeKind::DropPath(_) if input == output => {}
+        NodeKind::DropPath(drop) => {
+            let residual = emitter.residual.take();
+            emitter.emit(Op::DropPath { drop, input, residual, output: output.assign() });
+        }
         NodeKind::Reorder(reorder) => {
             emitter.emit(Op::Reorder { reorder, input, output: output.assign() })
         }
         NodeKind::Head(ref objective) => emitter.head(objective, inputs),
     }
+}
+
+fn scale(emitter: &mut Emitter, weights: Param, input: View, output: View) {
+    let residual = emitter.residual.take();
+    if let Some(residual) = residual {
+        emitter.emit(Op::Copy { input: residual, output: output.assign() });
+    }
+    let blend = Blend { weights, terms: 1, norm: BlendNorm::None };
+    let output = Target { view: output, accumulate: residual.is_some() };
+    emitter.emit(Op::Weigh { blend, term: 0, input, output });
 }
 
 fn concat(emitter: &mut Emitter, inputs: &[View], output: View) {

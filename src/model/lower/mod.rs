@@ -98,6 +98,7 @@ impl Model {
             let (layer, inputs) = (&self.layers[node.layer], placement.inputs(id, &mut emitter));
             let output = placement.output(id, &mut emitter);
             emitter.residual = placement.residual(id, &mut emitter);
+            emitter.rectifies_sum = placement.rectifies_sum(id);
             emitter.statistics_weight = self.statistics_weight(layer, &modes);
             (emitter.layer, emitter.mode) = (node.layer, modes[node.layer]);
             if !placement.is_fused(id) {

@@ -1,5 +1,5 @@
 //! Assigns each node's output to a buffer. A slice is a view of its input, a concatenation's inputs
-//! write straight into it, and a residual sum is fused into the preceding convolution.
+//! write straight into it, and a residual sum is fused into the node before it.
 
 use super::{Emitter, Task};
 use crate::model::{Model, Node, NodeId, NodeKind};
@@ -19,8 +19,10 @@ pub struct Placement<'a> {
     model: &'a Model,
     shapes: &'a [Shape],
     storage: Vec<Storage>,
-    /// For a convolution, the node that it adds to its result.
+    /// The node that each one adds to its result, if any.
     residuals: Vec<Option<NodeId>>,
+    /// Whether a ReLU follows that addition.
+    rectifies: Vec<bool>,
     fused: Vec<bool>,
     /// How often each node is another's input.
     readers: Vec<usize>,
@@ -35,6 +37,7 @@ impl<'a> Placement<'a> {
             shapes,
             storage: model.nodes.iter().map(|node| initial_storage(model, node, task)).collect(),
             residuals: vec![None; count],
+            rectifies: vec![false; count],
             fused: vec![false; count],
             readers: vec![0; count],
             views: vec![None; count],
@@ -48,10 +51,10 @@ impl<'a> Placement<'a> {
             }
             match node.kind {
                 NodeKind::Concat => placement.place_concat_inputs(id),
-                NodeKind::Sum { blend: None, activation: Activation::Linear }
+                NodeKind::Sum { blend: None, activation }
                     if task != (Task::Infer { keep_outputs: true }) =>
                 {
-                    placement.fuse(id);
+                    placement.fuse(id, activation);
                 }
                 _ => {}
             }
@@ -59,7 +62,7 @@ impl<'a> Placement<'a> {
         placement
     }
 
-    /// Whether node `id` is a sum that the preceding convolution computes.
+    /// Whether node `id` is a sum that the preceding node computes.
     pub fn is_fused(&self, id: NodeId) -> bool {
         self.fused[id]
     }
@@ -70,6 +73,10 @@ impl<'a> Placement<'a> {
 
     pub fn residual(&mut self, id: NodeId, emitter: &mut Emitter) -> Option<View> {
         self.residuals[id].map(|other| self.output(other, emitter))
+    }
+
+    pub fn rectifies_sum(&self, id: NodeId) -> bool {
+        self.rectifies[id]
     }
 
     /// The inputs and the residual of node `id` to which it sends no gradient.
@@ -137,17 +144,18 @@ impl<'a> Placement<'a> {
         }
     }
 
-    /// Fuses `sum` into the preceding convolution, if nothing else reads the convolution's output.
-    fn fuse(&mut self, sum: NodeId) {
+    /// Fuses `sum` and its activation into the preceding node, if nothing else reads that node.
+    fn fuse(&mut self, sum: NodeId, activation: Activation) {
         let &[previous, other] = &self.model.nodes[sum].inputs[..] else { return };
         let producer = self.unaliased(previous);
         let node = &self.model.nodes[producer];
         let can_add_residual =
-            matches!(node.kind, NodeKind::Convolution(_)) && !stops_gradients(self.model, node);
+            can_add(&node.kind, activation) && !stops_gradients(self.model, node);
         let fits = other < producer && self.shapes[other] == self.shapes[sum];
         if can_add_residual && fits && self.is_chain(producer, sum) {
             self.storage[producer] = Storage::Inside { node: sum, first: 0 };
             self.residuals[producer] = Some(other);
+            self.rectifies[producer] = activation == Activation::Relu;
             self.fused[sum] = true;
         }
     }
@@ -156,6 +164,18 @@ impl<'a> Placement<'a> {
     fn is_chain(&self, first: NodeId, last: NodeId) -> bool {
         (first..last)
             .all(|id| self.readers[id] == 1 && self.model.nodes[id + 1].inputs.contains(&id))
+    }
+}
+
+/// Whether a node can add a residual to its result, and then apply `activation`.
+fn can_add(kind: &NodeKind, activation: Activation) -> bool {
+    match (kind, activation) {
+        (NodeKind::Convolution(conv), Activation::Relu) => conv.activation == Activation::Linear,
+        (
+            NodeKind::Convolution(_) | NodeKind::Scale(_) | NodeKind::DropPath(_),
+            Activation::Linear,
+        ) => true,
+        _ => false,
     }
 }
 
@@ -171,6 +191,7 @@ fn initial_storage(model: &Model, node: &Node, task: Task) -> Storage {
         NodeKind::Slice { first, .. } => Storage::Alias { first },
         NodeKind::Concat if node.inputs.len() == 1 && may_alias => whole,
         NodeKind::Dropout(dropout) if infers || (dropout.probability == 0.0 && may_alias) => whole,
+        NodeKind::DropPath(_) if infers => whole,
         NodeKind::Head(_) | NodeKind::StopGradient => whole,
         _ => Storage::Own,
     }

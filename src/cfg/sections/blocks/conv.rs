@@ -5,8 +5,8 @@ use crate::cfg::sections::{Context, MAX_WINDOW, convolutional};
 use crate::error::Result;
 use crate::format::cfg::Section;
 use crate::format::limits;
-use crate::model::{BlockLayer, LayerKind, NodeId, NodeKind};
-use crate::ops::{Axis, Reorder, Window};
+use crate::model::{BlockLayer, LayerKind, NodeId};
+use crate::ops::{Axis, Window};
 
 pub fn add(context: &mut Context<'_>) -> Result<NodeId> {
     let Block { section, input, filters, .. } = Block::new(context)?;
@@ -30,11 +30,7 @@ pub fn add(context: &mut Context<'_>) -> Result<NodeId> {
 pub fn add_focus(context: &mut Context<'_>) -> Result<NodeId> {
     let Block { section, input, filters, .. } = Block::new(context)?;
     let (size, mut scope) = (odd_size(section, 3)?, scope(context)?);
-    let reorder = Reorder { stride: 2, scrambled: false, inverse: false };
-    let by_rows = scope.builder.add(NodeKind::Reorder(reorder), &[input])?;
-    let by_columns = [0, 2, 1, 3].into_iter().map(|part| scope.builder.chunk(by_rows, part, 4));
-    let by_columns = by_columns.collect::<Result<Vec<_>>>()?;
-    let stacked = scope.concat(&by_columns)?;
+    let stacked = scope.merge_patches(input)?;
     scope.at("conv").conv(stacked, filters, size)
 }
 

@@ -4,6 +4,7 @@
 pub mod attention;
 pub mod conv;
 pub mod csp;
+pub mod parts;
 pub mod pyramid;
 mod scaling;
 mod scope;

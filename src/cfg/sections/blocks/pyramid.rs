@@ -1,18 +1,12 @@
 //! Spatial pyramid pooling: the `[sppf]` and `[spp]` sections.
 
 use super::conv::odd_size;
-use super::scope::centred;
-use super::{Block, Scope, channels, scope};
+use super::{Block, channels, scope};
 use crate::cfg::sections::{Context, MAX_WINDOW, activation};
 use crate::error::Result;
-use crate::model::{NodeId, NodeKind, Pool, PoolKind};
+use crate::model::NodeId;
 
 const MAX_POOLS: usize = 16;
-
-fn max_pool(scope: &mut Scope<'_>, x: NodeId, size: usize) -> Result<NodeId> {
-    let pool = Pool { kind: PoolKind::Max, window: centred(size), padding: size - 1 };
-    scope.builder.add(NodeKind::Pool(pool), &[x])
-}
 
 /// Each pool reads the one before.
 pub fn add_sppf(context: &mut Context<'_>) -> Result<NodeId> {
@@ -23,7 +17,7 @@ pub fn add_sppf(context: &mut Context<'_>) -> Result<NodeId> {
     let first_activation = activation::of_block(section, "first_activation", scope.activation)?;
     let mut parts = vec![scope.at("cv1").with(first_activation).conv(input, hidden, 1)?];
     for last in 0..pools {
-        parts.push(max_pool(&mut scope, parts[last], size)?);
+        parts.push(scope.max_pool(parts[last], size, 1)?);
     }
     let joined = scope.concat(&parts)?;
     let output = scope.at("cv2").conv(joined, filters, 1)?;
@@ -43,7 +37,7 @@ pub fn add_spp(context: &mut Context<'_>) -> Result<NodeId> {
     let mut scope = scope(context)?;
     let mut parts = vec![scope.at("cv1").conv(input, hidden, 1)?];
     for size in sizes {
-        parts.push(max_pool(&mut scope, parts[0], size as usize)?);
+        parts.push(scope.max_pool(parts[0], size as usize, 1)?);
     }
     let joined = scope.concat(&parts)?;
     scope.at("cv2").conv(joined, filters, 1)

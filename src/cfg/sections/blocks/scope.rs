@@ -13,7 +13,7 @@ const MAX_TENSORS: usize = 5 * limits::LAYERS;
 pub struct Scope<'a> {
     pub builder: &'a mut Builder,
     /// What the names of its tensors have after the layer's index.
-    prefix: String,
+    pub(super) prefix: String,
     pub activation: Activation,
     pub epsilon: f32,
 }
