@@ -2,6 +2,8 @@
 
 mod augment;
 #[cfg(test)]
+mod backbone_tests;
+#[cfg(test)]
 mod block_tests;
 mod foreign_keys;
 mod net;
@@ -16,6 +18,7 @@ pub use sections::activation::name as activation_name;
 #[cfg(test)]
 pub use sections::blocks::{Scope, parts};
 pub use sections::detect::{default_box_filters, default_class_filters};
+pub use sections::is_backbone as is_backbone_section;
 pub use sizes::check_random_size;
 
 use crate::error::{Error, Result};

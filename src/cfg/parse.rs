@@ -154,6 +154,9 @@ fn flops(layer: &Layer, builder: &Builder, first_node: NodeId) -> f64 {
             NodeKind::Attention(Attention { heads, key_width, value_width }) => {
                 Some(2.0 * (heads * (key_width + value_width)) as f64 * pixels * pixels)
             }
+            NodeKind::WindowAttention(attention) => {
+                Some(4.0 * (node.output.channels * attention.windows.size.pow(2)) as f64 * pixels)
+            }
             _ => None,
         }
     });

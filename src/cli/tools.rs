@@ -6,6 +6,7 @@ use crate::commands::calc_anchors::AnchorOptions;
 use crate::commands::inference::InferenceOptions;
 use crate::commands::{average, calc_anchors, export, import, partial, speed};
 use crate::error::{Error, Result};
+use crate::format::safetensors::is_safetensors;
 use crate::geometry::Size;
 use crate::model::Model;
 use crate::os::outln;
@@ -35,14 +36,18 @@ pub const IMPORT: Command = Command {
     name: "import",
     operands: "MODEL",
     summary: "Convert a .pt of Ultralytics or YOLOv5 to a cfg, weights and names\n\
-        The files are named after MODEL. Nothing in it is executed, and no Python is needed.",
+        The files are named after MODEL. Nothing in it is executed, and no Python is needed.\n\
+        A folder from timm or transformers becomes the backbone of a new detector.",
     flags: &[Flag::OutDir, Flag::Size, Flag::Overwrite],
     prints_banner: false,
     run: |arguments| {
         let (folder, size) = (arguments.path(Flag::OutDir), super::init::size(arguments)?);
         let (model, overwrite) = (arguments.required("MODEL"), arguments.has(Flag::Overwrite));
-        import::run(model, folder.unwrap_or(Path::new("")), size, overwrite)
-            .map(|imported| imported.print())
+        let folder = folder.unwrap_or(Path::new(""));
+        if is_safetensors(model) {
+            return import::backbone(model, folder, size, overwrite);
+        }
+        import::run(model, folder, size, overwrite).map(|imported| imported.print())
     },
 };
 

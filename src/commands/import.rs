@@ -1,12 +1,19 @@
-//! `import`: writes a checkpoint of Ultralytics or YOLOv5 as a cfg, weights and names.
+//! `import`: writes a checkpoint of Ultralytics or YOLOv5 as a cfg, weights and names; or a
+//! backbone of timm or transformers as the cfg of a detector, and the weights of its first layers.
 
 use super::outputs::OverwriteGuard;
 use crate::error::{Error, Result};
 use crate::geometry::Size;
-use crate::import::Checkpoint;
+use crate::import::{Backbone, Checkpoint};
 use crate::os::{self, StagedFile, outln};
 use crate::report::warn;
+use crate::session::{Coverage, Session};
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+/// A backbone's new head is for COCO, like those of the shipped cfgs.
+const BACKBONE_CLASSES: usize = 80;
 
 pub struct Imported {
     pub cfg: PathBuf,
@@ -18,11 +25,8 @@ pub struct Imported {
 /// Nothing is put in place until all three files have been written.
 pub fn run(path: &Path, folder: &Path, size: Option<Size>, overwrite: bool) -> Result<Imported> {
     let checkpoint = Checkpoint::open(path, size)?;
-    let files @ [cfg, weights, names] = &[".cfg", ".weights", ".names"].map(|extension| {
-        let mut name = path.file_stem().unwrap_or_default().to_owned();
-        name.push(extension);
-        folder.join(name)
-    });
+    let files @ [cfg, weights, names] = &[".cfg", ".weights", ".names"]
+        .map(|extension| output(folder, path.file_stem(), extension));
     check_outputs(files, path, overwrite)?;
     checkpoint.check_values()?;
     os::create_folder_of(cfg).map_err(|error| error.remedy("choose another with -out_dir"))?;
@@ -37,6 +41,39 @@ pub fn run(path: &Path, folder: &Path, size: Option<Size>, overwrite: bool) -> R
     checkpoint.fusion_warning().iter().for_each(warn);
     let [cfg, weights, names] = files.clone();
     Ok(Imported { cfg, weights, names, checkpoint })
+}
+
+/// The weights hold only the backbone, so they suit any neck and any classes.
+pub fn backbone(path: &Path, folder: &Path, size: Option<Size>, overwrite: bool) -> Result<()> {
+    let Backbone { cfg: text, model } = Backbone::open(path, size, BACKBONE_CLASSES)?;
+    // Resolving gives `.` and `..` a name.
+    let resolved = path.canonicalize().unwrap_or_default();
+    let name =
+        if path.is_dir() { path.file_name().or(resolved.file_name()) } else { path.file_stem() };
+    let files @ [cfg, weights] =
+        &[".cfg", ".weights"].map(|extension| output(folder, name, extension));
+    check_outputs(files, path, overwrite)?;
+    let (layers, Size { width, height }) = (model.layers.len(), model.net.input.size());
+    let mut session = Session::for_parameters(Arc::new(model))?;
+    let loaded = session.load_weights(path, Coverage::Transfer)?.mapping.layers;
+    os::create_folder_of(cfg).map_err(|error| error.remedy("choose another with -out_dir"))?;
+    let staged = [
+        StagedFile::write(weights, |to| session.write_weights(to, 0, loaded))?,
+        StagedFile::write(cfg, |to| to.write_all(text.as_bytes()))?,
+    ];
+    staged.into_iter().try_for_each(StagedFile::publish)?;
+    outln!(
+        "Network: {layers} layers at {width} x {height}, of which the first {loaded} have weights"
+    );
+    outln!("Written: {} and {}", cfg.display(), weights.display());
+    outln!("Set classes in the cfg's last section, and train it from these weights.");
+    Ok(())
+}
+
+fn output(folder: &Path, name: Option<&OsStr>, extension: &str) -> PathBuf {
+    let mut name = name.unwrap_or_default().to_owned();
+    name.push(extension);
+    folder.join(name)
 }
 
 impl Imported {

@@ -14,33 +14,34 @@ const KIND: Kind = Kind::config_file("the cfg");
 
 /// The keys of all sections. A key in the wrong section is not treated as a misspelling.
 const KEYS: &str = "absolute activation adam adversarial_lr anchor_ratio anchors angle \
-    antialiasing aspect assisted_excitation attention augment_speed augmentation b1 b2 \
+    antialiasing aspect assisted_excitation attention augment_speed augmentation b1 b2 backbone \
     badlabels_rejection_percentage batch batch_normalize best_metric beta1 beta_nms bias_match \
     bin_output binary bins block_activation blur bn_epsilon bn_momentum box_filters box_gain \
     burn_in burnin_update cbn channels class_branch class_filters class_gain class_scale classes \
     classfix clip clip_norm close_mosaic cls_normalizer contrastive contrastive_color \
     contrastive_jit_flip coord_scale coordconv coords counters_per_class cutmix decay \
     delta_normalizer depth_multiple dets_for_show dets_for_track dilation distance_gain \
-    dont_update dontload dontloadscales dot dropblock dropblock_size_abs dropblock_size_rel \
-    dynamic_minibatch ema_alpha ema_decay ema_ramp embedding_layer epochs eps equidistant_point \
-    expansion exposure filters final_one_to_many_weight final_rate first_activation flip flipped \
-    focal_loss freeze from gamma gaussian_noise grad_centr group_id groups heads height hidden \
-    hsv_h hsv_h_mode hsv_s hsv_v hue ignore_thresh inputs iou_loss iou_normalizer iou_thresh \
-    iou_thresh_kind jitter label_smooth_eps layers learning_rate learning_rate_min letter_box \
-    letter_box_fill letter_box_stride log loss_scale map mask mask_scale max max_batches \
-    max_chart_loss max_crop max_delta max_detections max_epochs max_filters maxpool_depth \
-    maxpool_zero_nonmax min_crop mixup model_size momentum mosaic mosaic_bound names new_coords \
-    nms nms_kind nms_threshold noobject_scale num num_sigmas_reject_badlabels obj_normalizer \
-    object_scale objectness_balance objectness_gain objectness_smooth one_to_many_weight \
-    one_to_one one_to_one_top_k onlyforward optimized_memory optimizer out_channels overlap_power \
-    pad padding patience policy pools power probability quarter_turns random rect repeats rescore \
-    residual resize resize_step reverse rotate saturation scale scale_wh scale_x_y scales \
-    score_power seq_scales sequential_subdivisions sgdr_cycle sgdr_mult share_index show_details \
-    show_receptive_field sim_thresh size sizes softmax sqrt step steps stopbackward stream stretch \
-    stretch_sway stride stride_x stride_y subdivisions sway thresh time_steps top_k track \
-    track_ciou_norm track_history_size train_only_bn translate tree truth_thresh try_fix_nan \
-    uc_normalizer unit unit_hidden unsupervised use_cuda_graph validation_margin \
-    vertical_flip wait_stream warmup_bias_rate warmup_epochs warmup_min_batches warmup_momentum \
+    dont_update dontload dontloadscales dot drop_path dropblock dropblock_size_abs \
+    dropblock_size_rel dynamic_minibatch ema_alpha ema_decay ema_ramp embedding_layer epochs eps \
+    equidistant_point expansion exposure filters final_one_to_many_weight final_rate \
+    first_activation flip flipped focal_loss freeze from gamma gaussian_noise grad_centr group_id \
+    groups heads height hidden hsv_h hsv_h_mode hsv_s hsv_v hue ignore_thresh inputs iou_loss \
+    iou_normalizer iou_thresh iou_thresh_kind jitter label_smooth_eps layers learning_rate \
+    learning_rate_min letter_box letter_box_fill letter_box_stride log loss_scale map mask \
+    mask_scale max max_batches max_chart_loss max_crop max_delta max_detections max_epochs \
+    max_filters maxpool_depth maxpool_zero_nonmax mean min_crop mixup model_size momentum mosaic \
+    mosaic_bound names new_coords nms nms_kind nms_threshold noobject_scale num \
+    num_sigmas_reject_badlabels obj_normalizer object_scale objectness_balance objectness_gain \
+    objectness_smooth one_to_many_weight one_to_one one_to_one_top_k onlyforward optimized_memory \
+    optimizer out_channels overlap_power pad padding patience policy pools power probability \
+    quarter_turns random rect repeats rescore residual resize resize_step reverse roll_first \
+    rotate saturation scale scale_wh scale_x_y scales score_power seq_scales \
+    sequential_subdivisions sgdr_cycle sgdr_mult share_index shift_small_maps show_details \
+    show_receptive_field sim_thresh size sizes softmax sqrt squeeze std step steps stopbackward \
+    stream stretch stretch_sway stride stride_x stride_y subdivisions sway thresh time_steps top_k \
+    track track_ciou_norm track_history_size train_only_bn translate tree truth_thresh try_fix_nan \
+    uc_normalizer unit unit_hidden unsupervised use_cuda_graph validation_margin vertical_flip \
+    wait_stream warmup_bias_rate warmup_epochs warmup_min_batches warmup_momentum \
     weights_normalization weights_reject_freq weights_type width width_multiple \
     workspace_size_limit_mb xnor yolo_point zoom";
 

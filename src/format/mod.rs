@@ -16,6 +16,7 @@ mod number;
 mod paths;
 pub mod pickle;
 pub mod pytorch;
+pub mod safetensors;
 mod settings;
 mod spelling;
 pub mod state;

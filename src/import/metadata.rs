@@ -6,7 +6,7 @@ use crate::format::pytorch::Module;
 use crate::format::{limits, names, text};
 use crate::geometry::Size;
 
-const DEFAULT_SIDE: usize = 640;
+pub const DEFAULT_SIDE: usize = 640;
 const MAX_NAME_BYTES: usize = 1024;
 /// A longer licence is cut short.
 const LICENCE_CHARACTERS: usize = 200;
@@ -24,6 +24,10 @@ pub fn input_size(checkpoint: Value<'_>, asked: Option<Size>, stride: usize) -> 
         let side = trained_side(checkpoint).unwrap_or(DEFAULT_SIDE).next_multiple_of(stride);
         return Ok(Size::new(side, side));
     };
+    check_size(size, stride)
+}
+
+pub fn check_size(size: Size, stride: usize) -> Result<Size> {
     match [size.width, size.height].into_iter().find(|side| !side.is_multiple_of(stride)) {
         Some(side) => {
             let below = (side / stride).max(1) * stride;

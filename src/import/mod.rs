@@ -1,9 +1,11 @@
-//! Turns a checkpoint of Ultralytics or YOLOv5 into a cfg and its weights.
+//! Turns a checkpoint of Ultralytics or YOLOv5 into a cfg and its weights. `backbone` does that
+//! for a model of timm or transformers.
 //!
 //! The cfg is written from the checkpoint's modules, not from its yaml, whose meaning has changed
 //! between versions. The cfg is then built, and that model is checked against the modules, so that
 //! what the sections cannot express is refused.
 
+mod backbone;
 mod compare;
 mod conv;
 mod head;
@@ -16,6 +18,7 @@ mod sections;
 mod tests;
 mod verify;
 
+pub use backbone::{Backbone, BackboneWeights};
 pub use compare::differences;
 pub use load::{Overrides, read_training_cfg, weights_for};
 

@@ -1,12 +1,13 @@
-//! A `.weights` file or a PyTorch checkpoint, opened and matched to a model.
+//! A `.weights` file, a PyTorch checkpoint or a backbone's safetensors, opened and matched to a model.
 
 use super::Coverage;
 use super::class_layout::class_predictors;
 use super::mapping::{ClassRow, FileTensor, Mapping, is_unloaded};
 use crate::error::{Error, Result, Warning};
 use crate::format::pytorch;
+use crate::format::safetensors::is_safetensors;
 use crate::format::weights::{Header, WeightsFile};
-use crate::import::{self, Checkpoint};
+use crate::import::{self, BackboneWeights, Checkpoint};
 use crate::model::{Model, Tensor};
 use std::collections::HashMap;
 use std::path::Path;
@@ -15,6 +16,7 @@ use std::path::Path;
 enum File {
     Darknet(WeightsFile),
     Pytorch(Box<Checkpoint>),
+    Backbone(Box<BackboneWeights>),
 }
 
 #[derive(Debug)]
@@ -25,9 +27,18 @@ pub struct Weights {
 }
 
 impl Weights {
+    /// Whether `path` is in another library's format, from which training cannot resume.
+    pub fn is_foreign(path: &Path) -> bool {
+        pytorch::is_checkpoint(path) || is_safetensors(path)
+    }
+
     pub fn open(model: &Model, path: &Path, coverage: Coverage) -> Result<Self> {
-        if !pytorch::is_checkpoint(path) {
+        if !Self::is_foreign(path) {
             return Self::of_file(model, WeightsFile::open(path)?, coverage);
+        } else if !pytorch::is_checkpoint(path) {
+            let backbone = BackboneWeights::open(model, path)?;
+            let mapping = map_backbone(model, &backbone, coverage).map_err(|e| e.in_file(path))?;
+            return Ok(Self { file: File::Backbone(Box::new(backbone)), coverage, mapping });
         }
         let checkpoint = Checkpoint::open(path, None)?;
         let mapping = map_checkpoint(model, &checkpoint, coverage).map_err(|e| e.in_file(path))?;
@@ -43,7 +54,7 @@ impl Weights {
     pub const fn header(&self) -> Header {
         match &self.file {
             File::Darknet(file) => file.header,
-            File::Pytorch(_) => Header { seen: 0, old: false },
+            File::Pytorch(_) | File::Backbone(_) => Header { seen: 0, old: false },
         }
     }
 
@@ -53,6 +64,7 @@ impl Weights {
             File::Pytorch(file) => {
                 file.fusion_warning().filter(|_| self.coverage == Coverage::Transfer)
             }
+            File::Backbone(file) => file.unused(),
         }
     }
 
@@ -61,6 +73,7 @@ impl Weights {
         match &self.file {
             File::Darknet(file) => file.read(offset, into),
             File::Pytorch(file) => file.read(offset, into),
+            File::Backbone(file) => file.read(offset, into),
         }
     }
 
@@ -109,6 +122,18 @@ impl Weights {
             self.mapping.known_classes = pairs.len();
         }
     }
+}
+
+fn map_backbone(model: &Model, backbone: &BackboneWeights, coverage: Coverage) -> Result<Mapping> {
+    let tensors = backbone.tensors().iter();
+    let tensors = tensors.map(|t| FileTensor { name: &t.name, shape: t.shape, offset: t.offset });
+    let mapping = Mapping::by_name(model, tensors, coverage == Coverage::Transfer);
+    if !mapping.is_complete() && matches!(coverage, Coverage::Whole | Coverage::Checkpoint) {
+        let error = Error::new("these weights are only a backbone, which detects nothing");
+        return Err(error.remedy("start `detector train` from them, and use what that writes"));
+    }
+    let last = mapping.sources.last().map(|source| &model.parameters.tensors[source.tensor]);
+    Ok(Mapping { layers: last.map_or(0, |tensor| tensor.layer + 1), ..mapping })
 }
 
 fn map_checkpoint(model: &Model, checkpoint: &Checkpoint, coverage: Coverage) -> Result<Mapping> {

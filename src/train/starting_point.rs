@@ -4,7 +4,6 @@ use super::names::{Checkpoint, is_state_of, state_paths};
 use super::{BackupNames, Completed, Event, Observer, TrainOptions};
 use crate::collective::World;
 use crate::error::{Error, Result, Warning};
-use crate::format::pytorch;
 use crate::format::state::{StateFile, Unusable, checksum_of_file};
 use crate::format::weights::WeightsFile;
 use crate::model::Model;
@@ -94,7 +93,7 @@ impl StartingPoint {
         observer: &mut dyn Observer,
     ) -> Result<Self> {
         let anew = |weights| Ok(Self { weights: Some(weights), ..Self::default() });
-        if pytorch::is_checkpoint(path) {
+        if Weights::is_foreign(path) {
             return anew(Weights::open(model, path, Coverage::Transfer)?);
         }
         let (file, net) = (WeightsFile::open(path)?, &model.net);

@@ -22,6 +22,7 @@ use crate::format::training_keys::TrainingKeys;
 use crate::model::{Builder, Control, LayerKind, Model, NodeId, NodeKind, PoolKind, Shift};
 use crate::objective;
 use crate::ops::{Activation, Shape};
+use blocks::backbones;
 use std::ops::Range;
 
 /// The largest window, stride, dilation or padding.
@@ -64,19 +65,31 @@ const NEWER_SECTIONS: &[(&[&str], Add)] = &[
     (&["detect_anchors"], detect::add_with_anchors),
 ];
 
+/// The sections whose weights timm and transformers publish.
+const BACKBONE_SECTIONS: &[(&[&str], Add)] = &[
+    (&["stem"], backbones::stem::add),
+    (&["resnet"], backbones::resnet::add),
+    (&["mobilenet"], backbones::mobilenet::add),
+    (&["convnext"], backbones::convnext::add),
+    (&["swin"], backbones::swin::add),
+];
+
 /// Darknet's other sections: recurrent, contrastive, and those of classifiers and YOLOv1.
 const UNSUPPORTED: &str = "crnn rnn gru lstm conv_lstm history contrastive connected conn \
     activation softmax soft cost crop detection local lrn normalization implicit empty silence";
 
 pub fn is_newer(name: &str) -> bool {
-    NEWER_SECTIONS.iter().any(|(names, _)| names.contains(&name))
+    is_backbone(name) || NEWER_SECTIONS.iter().any(|(names, _)| names.contains(&name))
+}
+
+pub fn is_backbone(name: &str) -> bool {
+    BACKBONE_SECTIONS.iter().any(|(names, _)| names.contains(&name))
 }
 
 pub fn add(context: &mut Context<'_>) -> Result<NodeId> {
     let name = context.section.name.as_str();
-    if let Some((_, add)) =
-        SECTIONS.iter().chain(NEWER_SECTIONS).find(|(names, _)| names.contains(&name))
-    {
+    let sections = || SECTIONS.iter().chain(NEWER_SECTIONS).chain(BACKBONE_SECTIONS);
+    if let Some((_, add)) = sections().find(|(names, _)| names.contains(&name)) {
         return add(context);
     }
     if let Some(kind) = objective::KINDS.iter().find(|kind| kind.sections.contains(&name)) {
@@ -90,7 +103,7 @@ pub fn add(context: &mut Context<'_>) -> Result<NodeId> {
         return Err(Error::new("[net] comes a second time").remedy("keep one network a file"));
     }
     let heads = objective::KINDS.iter().flat_map(|kind| kind.sections.iter().copied());
-    let known = SECTIONS.iter().chain(NEWER_SECTIONS).map(|(names, _)| names[0]).chain(heads);
+    let known = sections().map(|(names, _)| names[0]).chain(heads);
     let remedy = match cfg::nearest(name, known) {
         Some(nearest) => format!("did you mean [{nearest}]?"),
         None => "docs/cfg.md lists the sections".to_owned(),

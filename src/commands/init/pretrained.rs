@@ -1,7 +1,6 @@
 //! The weights that a new project starts from.
 
 use crate::error::Result;
-use crate::format::pytorch;
 use crate::format::weights::WeightsFile;
 use crate::model::Model;
 use crate::report::warn;
@@ -15,7 +14,7 @@ const RELEASES: &str = "https://github.com/AlexeyAB/darknet/releases/download";
 pub fn check(model: &Model, weights: &Path) -> Result<()> {
     let remedy =
         "name the cfg that they were trained with, as in -model their.cfg, or get a whole copy";
-    if pytorch::is_checkpoint(weights) {
+    if Weights::is_foreign(weights) {
         return Weights::open(model, weights, Coverage::Transfer).map(drop);
     }
     let opened = Weights::of_file(model, WeightsFile::open(weights)?, Coverage::Transfer);

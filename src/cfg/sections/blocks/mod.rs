@@ -2,6 +2,7 @@
 //! build the block in a [`Scope`]. Tensors have the names that those models' checkpoints give them.
 
 pub mod attention;
+pub mod backbones;
 pub mod conv;
 pub mod csp;
 pub mod parts;

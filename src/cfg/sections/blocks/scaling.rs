@@ -10,7 +10,7 @@ use crate::format::limits;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
-const MAX_REPEATS: usize = 100;
+pub const MAX_REPEATS: usize = 100;
 /// Scaled filters are a multiple of this.
 const FILTER_MULTIPLE: usize = 8;
 

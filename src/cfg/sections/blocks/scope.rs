@@ -43,6 +43,11 @@ impl<'a> Scope<'a> {
         self.builder.shape(x).channels
     }
 
+    pub fn check_tensor_count(&self) -> Result<()> {
+        limits::check(self.builder.parameters.tensors.len(), MAX_TENSORS, "parameter tensors")
+            .map_err(|error| error.remedy("lower repeats"))
+    }
+
     /// A convolution with batch norm and the scope's activation.
     pub fn convolution(
         self,
@@ -51,8 +56,7 @@ impl<'a> Scope<'a> {
         window: Window,
         groups: usize,
     ) -> Result<NodeId> {
-        limits::check(self.builder.parameters.tensors.len(), MAX_TENSORS, "parameter tensors")
-            .map_err(|error| error.remedy("lower repeats"))?;
+        self.check_tensor_count()?;
         let (batch_norm, activation) = (Some(self.epsilon), self.activation);
         let initializer = Initializer::PyTorch;
         let options = ConvOptions { filters, window, groups, batch_norm, activation, initializer };
