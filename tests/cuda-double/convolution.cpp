@@ -99,7 +99,8 @@ void run(const Problem& problem, const std::array<void*, 3>& data, const void* b
     const float* next = values[problem.result].data();
     for_each_element(result, [&](int64_t index) {
         // With a beta of 0, cuDNN does not read the result's memory.
-        const float old = problem.beta == 0 ? 0 : problem.beta * get(result, data[problem.result], index);
+        const bool reads = problem.beta != 0 || problem.always_reads_result;
+        const float old = reads ? problem.beta * get(result, data[problem.result], index) : 0;
         float value = problem.alpha * *next++ + old;
         if (problem.biases) value += get(*problem.biases, biases, index % result.extents[1]);
         set(result, data[problem.result], index, problem.has_relu && value < 0 ? 0 : value);

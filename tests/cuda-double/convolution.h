@@ -34,8 +34,8 @@ struct Problem {
     // The epilogue of a forward pass.
     std::optional<Tensor> biases = {};
     bool has_relu = false;
-    // The fault of a wrong engine.
-    bool skips_a_tap = false;
+    // The faults of wrong engines.
+    bool skips_a_tap = false, always_reads_result = false;
 };
 
 void run(const Problem& problem, const std::array<void*, 3>& data, const void* biases);

@@ -64,7 +64,7 @@ void require_current(const void* handle) {
 }
 
 bool supports(const Engine& engine, const convolution::Problem& problem) {
-    if (problem.biases && setting("FUSION_FAILS", 0)) return false;
+    if (problem.biases && setting("FUSION_FAILS", 0) == 1) return false;
     const bool is_half = problem.tensors[convolution::W].type != CUDNN_DATA_FLOAT;
     return engine.use == Engine::ANY ||
            (engine.use == Engine::HALF_WEIGHT_GRADIENTS && is_half && problem.result == convolution::W);
@@ -323,6 +323,7 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
     convolution::Problem problem = problem_in(plan.graph);
     problem.tf32 = has_note(engine, CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
     problem.skips_a_tap = setting("WRONG_ENGINES", 0) >> plan.engine & 1;
+    problem.always_reads_result = problem.biases && setting("FUSION_FAILS", 0) == 2;
     const auto& [x, w, y] = problem.tensors;
     const std::array data = {data_of(x, pack), data_of(w, pack), data_of(y, pack)};
     const void* biases = problem.biases ? data_of(*problem.biases, pack) : nullptr;

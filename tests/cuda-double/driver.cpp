@@ -220,13 +220,16 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction handle, void*
     require(threads.count() > 0 && threads.count() <= kernel->most_threads && bz <= 64,
             "%s has blocks of %u x %u x %u", kernel->name, bx, by, bz);
     require(shared_bytes == 0 && !extra, "the double lacks dynamic shared memory and packed arguments");
-    enqueue(stream_of(stream), kernel->name, [=, name = kernel->name, body = kernel->bind(arguments),
-                                              idle = is_idle()] {
+    Stream& queue = stream_of(stream);
+    require(!early || (queue.last && queue.last->ends_with_kernel), "%s starts early, but not after a kernel",
+            kernel->name);
+    enqueue(queue, kernel->name, [=, name = kernel->name, body = kernel->bind(arguments), idle = is_idle()] {
         if (idle) return;
         grid::run(body, blocks, threads);
         require(!early || grid::awaiting_threads == blocks.count() * threads.count(),
                 "%s starts early, and does not wait for the kernel before", name);
     });
+    queue.last->ends_with_kernel = true;
     return CUDA_SUCCESS;
 }
 

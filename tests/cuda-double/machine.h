@@ -115,6 +115,8 @@ struct Task {
     bool done = false;
     // The number of tasks that had run when it ended: the machine's only clock.
     uint64_t time = 0;
+    // Whether it is a kernel of the product's, or the record of an event directly after one.
+    bool ends_with_kernel = false;
 };
 using TaskPointer = std::shared_ptr<Task>;
 

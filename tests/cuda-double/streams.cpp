@@ -119,7 +119,9 @@ CUresult cuEventRecordWithFlags(CUevent event_handle, CUstream handle, unsigned 
         require(bool(stream.capture), "an external record outside a capture");
         stream.capture->graph.records.emplace_back(&event, enqueue(stream, "a record", [] {}));
     } else {
+        const bool follows_kernel = stream.last && stream.last->ends_with_kernel;
         event.task = enqueue(stream, "a record", nullptr);
+        event.task->ends_with_kernel = follows_kernel;
         event.capture = stream.capture;
     }
     return CUDA_SUCCESS;

@@ -1,7 +1,7 @@
 //! A program loaded on the GPU: its kernel launches and cuDNN calls, captured as a CUDA graph.
 
 use super::cudnn::{Call, Catalog, Cudnn};
-use super::driver::{Event, Function, Graph, Module};
+use super::driver::{Event, Function, Graph, Module, Previous};
 use super::encode::{Action, Encoded, Task};
 use super::launch::Launch;
 use super::schedule::StepSync;
@@ -124,14 +124,18 @@ impl Queue {
         let end_events = end_events.collect::<Result<Vec<_>>>()?;
         main.capture(|| {
             side.wait_for(main, &fork)?;
+            let mut on_main = Previous::Other;
             for ((step, sync), end) in steps.iter().zip(syncs).zip(&end_events) {
                 if let Some(event) = sync.after.and_then(|earlier| end_events[earlier].as_ref()) {
                     main.wait(event)?;
+                    on_main = Previous::Other;
                 }
                 if step.stream_id == StreamId::Side {
                     side.wait_for(main, &fork)?;
+                    self.queue(step, StreamId::Side)?;
+                } else {
+                    on_main = self.queue_after(on_main, step, StreamId::Main)?;
                 }
-                self.queue(step, step.stream_id)?;
                 end.iter().try_for_each(|event| side.record(event))?;
                 for &bucket in &sync.completes {
                     side.wait_for(main, &fork)?;
@@ -143,12 +147,19 @@ impl Queue {
     }
 
     pub fn queue(&self, step: &Step, stream_id: StreamId) -> Result<()> {
-        step.commands.iter().try_for_each(|command| match command {
+        self.queue_after(Previous::Other, step, stream_id).map(drop)
+    }
+
+    /// Returns what the stream's next launch will follow.
+    fn queue_after(&self, first: Previous, step: &Step, stream_id: StreamId) -> Result<Previous> {
+        step.commands.iter().try_fold(first, |previous, command| match command {
             Command::Kernel(function, launch) => {
-                function.launch(launch, self.streams.stream(stream_id))
+                function.launch_after(previous, launch, self.streams.stream(stream_id))?;
+                Ok(Previous::OwnKernel)
             }
             Command::Cudnn(call) => {
-                self.cudnn.iter().try_for_each(|cudnn| cudnn.queue(call, stream_id))
+                self.cudnn.iter().try_for_each(|cudnn| cudnn.queue(call, stream_id))?;
+                Ok(Previous::Other)
             }
         })
     }

@@ -123,8 +123,8 @@ impl Launch {
         Self::new(kernel, traversal.grid).with(traversal.argument)
     }
 
-    /// Lets the launch overlap the end of the previous kernel, where the card can. The kernel must
-    /// start with `await_previous_kernel`.
+    /// Lets the launch overlap the end of a previous kernel of ours, where the card can. The kernel
+    /// must start with `await_previous_kernel`.
     #[must_use]
     pub fn early(self) -> Self {
         Self { is_early: true, ..self }

@@ -54,4 +54,3 @@ inline float __fmul_rn(float a, float b) {
 }
 
 inline void cudaGridDependencySynchronize() { ++grid::awaiting_threads; }
-inline void cudaTriggerProgrammaticLaunchCompletion() {}

@@ -143,7 +143,8 @@ values! {
         TENSOR_CORE = 0,
         DOWN_CONVERT_INPUTS = 1,
         REDUCED_PRECISION_REDUCTION = 2,
-        NONDETERMINISTIC = 4
+        NONDETERMINISTIC = 4,
+        WINOGRAD = 5
     };
     PointwiseMode(i32) = 14 { ADD = 0, RELU = 100 };
     RawDescriptor(usize) = 15;

@@ -131,6 +131,8 @@ pub(super) fn is_allowed(engine: &Engine, problem: &Problem, settings: CudaSetti
         NumericalNote::NONDETERMINISTIC => {
             settings.trials == 0 || problem.direction == Direction::Forward
         }
+        // Its transforms magnify the rounding of short mantissas past the self-check's tolerance.
+        NumericalNote::WINOGRAD => settings.trials == 0 && settings.precision != Precision::F32,
         _ => false,
     };
     !(engine.notes.iter().any(is_refused) || is_weight_gradient && sums_in_half(engine, problem))
@@ -225,6 +227,23 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    #[ignore = "needs cuDNN"]
+    fn real_cudnn_survey() {
+        use Direction::*;
+        for card in ["rtx4090", "a100", "h100", "rtx5090"] {
+        let Ok(c) = crate::backend::cuda::absent::Card::named(card) else { continue };
+        for precision in [Precision::Tf32, Precision::Bf16, Precision::F16] {
+            let mut catalog = Catalog::of_description(&c.description(), CudaSettings { precision, cudnn: true, trials: 10 }).unwrap();
+            for direction in [Forward, BackwardData, BackwardWeights] {
+                let p = Problem { images: 2, input: Shape::new(7, 6, 8), output: Shape::new(7, 6, 16), ..problem(direction, precision, 7) };
+                let e = catalog.engines(&p).unwrap();
+                let w: Vec<_> = e.iter().enumerate().filter(|(_, e)| e.notes.contains(&NumericalNote::WINOGRAD)).map(|(i, e)| (i, e.id.index, e.uses_tensor_cores())).collect();
+                println!("{card} {precision:?} {direction:?} {} first {:?} winograd {w:?}", e.len(), e[0].notes);
+            }
+        }}
     }
 
     #[test]

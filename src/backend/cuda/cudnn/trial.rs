@@ -122,7 +122,11 @@ impl<'a> Trial<'a> {
         let threads = count.div_ceil(TERMS_PER_THREAD);
         let blocks = threads.div_ceil(THREADS).min(FILLING_BLOCKS);
         let grid = Grid::new([blocks, 1, 1], [threads.min(THREADS), 1]);
-        self.launch(Launch::new(c"fill_with_noise", grid).with(tensor).with(operand as u32))
+        // In a run, a result's memory holds any bits, so multiplying them by 0 is not enough.
+        self.launch(match operand == self.result && !self.problem.accumulate {
+            true => Launch::new(c"fill_with_nan", grid).with(tensor),
+            false => Launch::new(c"fill_with_noise", grid).with(tensor).with(operand as u32),
+        })
     }
 
     fn launch(&self, launch: Launch) -> Result<()> {

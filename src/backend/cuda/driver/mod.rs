@@ -22,5 +22,5 @@ pub use card::{
     toolkit_version,
 };
 pub use memory::{DeviceAllocation, HostWord, PageLock};
-pub use module::{Function, Module};
+pub use module::{Function, Module, Previous};
 pub use stream::{Event, Graph, Priority, Stream};

@@ -25,6 +25,14 @@ pub struct Function {
     may_start_early: bool,
 }
 
+/// What a launch directly follows. CUDA defines an early launch only after a single kernel, and
+/// neither a wait for another stream nor a cuDNN call need be that.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Previous {
+    OwnKernel,
+    Other,
+}
+
 /// `await_previous_kernel` does nothing in code for an older architecture, even on a newer card.
 const EARLY_LAUNCH_ARCHITECTURE: i32 = 90;
 /// The first driver whose graphs can hold an early launch.
@@ -64,6 +72,11 @@ impl Drop for Module {
 
 impl Function {
     pub fn launch(self, launch: &Launch, stream: &Stream) -> Result<()> {
+        self.launch_after(Previous::Other, launch, stream)
+    }
+
+    pub fn launch_after(self, previous: Previous, launch: &Launch, stream: &Stream) -> Result<()> {
+        let is_early = launch.is_early && self.may_start_early && previous == Previous::OwnKernel;
         let early = sys::LaunchAttribute {
             id: sys::LAUNCH_PROGRAMMATIC_STREAM_SERIALIZATION,
             padding: 0,
@@ -75,7 +88,7 @@ impl Function {
             shared_bytes: 0,
             stream: stream.0,
             attributes: &raw const early,
-            attribute_count: (launch.is_early && self.may_start_early).into(),
+            attribute_count: is_early.into(),
         };
         let mut pointers = launch.argument_pointers();
         // SAFETY: the arguments are laid out as `abi` says that the kernel takes them, and are

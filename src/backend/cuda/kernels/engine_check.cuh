@@ -9,13 +9,22 @@ DEVICE float noise(uint32_t key, size_t index) {
     return (float(uint32_t(random_bits(key, index) >> 60)) - 7.5f) / 8.0f;
 }
 
-// The tensor is contiguous.
-KERNEL fill_with_noise(Tensor tensor, uint32_t key) {
+// Sets each element of a contiguous tensor to `value(index)`.
+template <class Value>
+DEVICE void fill_contiguous(const Tensor& tensor, Value value) {
     for_each_index(size_t(tensor.pixels()) * tensor.channels, [&](size_t i) {
         Tensor element = tensor;
         element.data += i * (tensor.element == F32 ? 4 : 2);
-        element.set(0, 0, noise(key, i));
+        element.set(0, 0, value(i));
     });
+}
+
+KERNEL fill_with_noise(Tensor tensor, uint32_t key) {
+    fill_contiguous(tensor, [&](size_t i) { return noise(key, i); });
+}
+
+KERNEL fill_with_nan(Tensor tensor) {
+    fill_contiguous(tensor, [](size_t) { return float_from_bits(0x7fc00000u); });
 }
 
 // The terms of one value of a convolution's result. The "images" of `weights` are its filters.

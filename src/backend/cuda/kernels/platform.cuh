@@ -23,11 +23,11 @@ constexpr uint32_t THREADS = 256;
 #define HEAVY_KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
 
 // A kernel that starts with this may be launched with `Launch::early`: its blocks are then made
-// ready while the previous kernel ends, and wait here. From now on the next kernel's may follow.
+// ready while the previous kernel ends, and wait here. No kernel lets the next start before its own
+// blocks end, since the next may be cuDNN's, which need not expect its operands to be unfinished.
 DEVICE void await_previous_kernel() {
 #if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 900
     cudaGridDependencySynchronize();
-    cudaTriggerProgrammaticLaunchCompletion();
 #endif
 }
 

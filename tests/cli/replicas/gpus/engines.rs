@@ -51,12 +51,13 @@ fn evaluation_folds_batch_norm_into_fused_convolutions_or_else_does_without() {
     let scene = Scene::new(Span::Whole);
     scene.project.write("net.cfg", scene.project.text("net.cfg").replace("swish", "relu"));
     let expected = scene.train(&mut scene.command("-nogpu"));
-    for (fails, is_fused) in [("0", true), ("1", false)] {
+    for (fails, is_planned) in [("0", true), ("1", false), ("2", true)] {
         let mut command = on_double(&scene, "-gpus 0");
         command.env("DARKNET_CUDNN_TRIALS", "0").env("CUDA_DOUBLE_FUSION_FAILS", fails);
         let trained = scene.train(&mut command);
         trained.assert_matches(&expected);
-        assert_eq!(trained.output.contains("bias, ReLU"), is_fused, "{}", trained.output);
+        assert_eq!(trained.output.contains("bias, ReLU"), is_planned, "{}", trained.output);
+        assert_eq!(trained.output.contains("wrong results"), fails == "2", "{}", trained.output);
         assert!(!trained.output.contains("slow kernels"), "{}", trained.output);
     }
 }
