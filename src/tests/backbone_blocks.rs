@@ -193,6 +193,3 @@ fn windows_that_cannot_be_computed_are_refused() {
         assert!(error.to_string().contains(cause), "{error}");
     }
 }
-
-#[path = "/tmp/w/ops-scratch.rs"]
-mod scratch;

@@ -231,23 +231,6 @@ mod tests {
 
     #[test]
     #[ignore = "needs cuDNN"]
-    fn real_cudnn_survey() {
-        use Direction::*;
-        for card in ["rtx4090", "a100", "h100", "rtx5090"] {
-        let Ok(c) = crate::backend::cuda::absent::Card::named(card) else { continue };
-        for precision in [Precision::Tf32, Precision::Bf16, Precision::F16] {
-            let mut catalog = Catalog::of_description(&c.description(), CudaSettings { precision, cudnn: true, trials: 10 }).unwrap();
-            for direction in [Forward, BackwardData, BackwardWeights] {
-                let p = Problem { images: 2, input: Shape::new(7, 6, 8), output: Shape::new(7, 6, 16), ..problem(direction, precision, 7) };
-                let e = catalog.engines(&p).unwrap();
-                let w: Vec<_> = e.iter().enumerate().filter(|(_, e)| e.notes.contains(&NumericalNote::WINOGRAD)).map(|(i, e)| (i, e.id.index, e.uses_tensor_cores())).collect();
-                println!("{card} {precision:?} {direction:?} {} first {:?} winograd {w:?}", e.len(), e[0].notes);
-            }
-        }}
-    }
-
-    #[test]
-    #[ignore = "needs cuDNN"]
     fn real_cudnn_gets_less_workspace_under_a_limit() {
         let problem = problem(Direction::Forward, Precision::Tf32, 104);
         let mut catalog = rtx_4090(Precision::Tf32);
