@@ -1,6 +1,7 @@
 """Measures darknet on the CPU against every peer (another framework) that is installed.
 
-A case is a cfg, or a name such as yolov4 or yolo11n, followed by any KEY=VALUE for its [net]:
+A case is a cfg, a name such as yolov4 or yolo11n, or a backbone such as resnet18, which is
+downloaded. Any KEY=VALUE for its [net] may follow:
 
     bench.py ./darknet --train yolov4-tiny batch=8 --detect my.cfg width=320 height=320
 
@@ -29,11 +30,22 @@ from cfg import Section, read_cfg, write_cfg
 
 SIDE_416 = ["width=416", "height=416"]
 MODERN = [["yolov8n"], ["yolo11n"], ["yolo26n"]]
+# The name in timm, and a model on the hub that has this architecture.
+BACKBONES = {
+    "resnet18": "timm/resnet18.a1_in1k",
+    "resnet50": "timm/resnet50.a1_in1k",
+    "mobilenetv3_small_100": "timm/mobilenetv3_small_100.lamb_in1k",
+    "convnext_tiny": "timm/convnext_tiny.fb_in1k",
+    "swin_tiny_patch4_window7_224": "microsoft/swin-tiny-patch4-window7-224",
+}
 DEFAULT_TRAINING = [
     ["yolov4-tiny", "batch=8", *SIDE_416],
     ["yolov7-tiny", "batch=8", *SIDE_416],
     ["yolov4", "batch=2", *SIDE_416],
     *MODERN,
+    ["resnet18", "batch=8", *SIDE_416],
+    ["mobilenetv3_small_100", "batch=8", *SIDE_416],
+    ["swin_tiny_patch4_window7_224", "batch=8", *SIDE_416],
 ]
 DEFAULT_DETECTION = [["yolov4-tiny", *SIDE_416], ["yolov4", *SIDE_416], *MODERN]
 # A family, a size, and the u of the anchor-free YOLOv5.
@@ -107,8 +119,12 @@ def measure_peak(folder: Path, threads: int) -> float | None:
     return float(output_of(folder / "peak", threads))
 
 
-def read_network(name: str) -> tuple[list[Section], str | None]:
+def read_network(name: str, darknet: Path) -> tuple[list[Section], str | None]:
     """A case's cfg, and Ultralytics' name for it."""
+    if name in BACKBONES:
+        with tempfile.TemporaryDirectory() as imported:
+            output_of(darknet, "import", BACKBONES[name], "-out_dir", imported)
+            return read_cfg(next(Path(imported).glob("*.cfg"))), None
     folder, sized = HERE.parent.parent / "cfg", SIZED_NAME.fullmatch(name)
     if sized is None:
         shipped = folder / f"{name}.cfg"
@@ -148,8 +164,9 @@ def train_once(sections: list[Section], images: Path, root: Path, darknet: Path)
 
 def prepare(words: list[str], trains: bool, root: Path, arguments: argparse.Namespace) -> Case:
     """Writes a case's files. An iteration is one mini-batch of one size."""
-    sections, ultralytics_model = read_network(words[0])
-    net, images, darknet = sections[0], root / "train.list", arguments.darknet.resolve()
+    images, darknet = root / "train.list", arguments.darknet.resolve()
+    sections, ultralytics_model = read_network(words[0], darknet)
+    net = sections[0]
     batch = net.integer("batch", 1) // net.integer("subdivisions", 1) if trains else 1
     net.options |= {"batch": str(batch), "subdivisions": "1"}
     if "epochs" not in net.options:
@@ -170,6 +187,7 @@ def prepare(words: list[str], trains: bool, root: Path, arguments: argparse.Name
         images=images,
         has_blocks=sections[-1].name in ("detect", "detect_anchors"),
         ultralytics_model=ultralytics_model,
+        backbone=words[0] if words[0] in BACKBONES else None,
         batch=batch,
         threads=arguments.cores,
         seconds=arguments.seconds,

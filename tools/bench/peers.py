@@ -25,6 +25,8 @@ class Job:
     images: NDArray[np.float32]
     threads: int
     trains: bool
+    # timm's name for the cfg's backbone, if it has one.
+    backbone: str | None
 
 
 def pytorch(job: Job, channels_last: bool) -> Step:
@@ -33,7 +35,13 @@ def pytorch(job: Job, channels_last: bool) -> Step:
 
     torch.set_num_threads(job.threads)
     layout = torch.channels_last if channels_last else torch.contiguous_format
-    network, images = Network(job.cfg), torch.from_numpy(job.images).to(memory_format=layout)
+    images = torch.from_numpy(job.images).to(memory_format=layout)
+    if job.backbone:
+        from torch_backbone import BackboneNetwork
+
+        network: Network = BackboneNetwork(job.cfg, job.backbone)
+    else:
+        network = Network(job.cfg)
     if not job.trains:
         network.fold_batch_norm()
     for parameter in network.parameters():
@@ -41,7 +49,8 @@ def pytorch(job: Job, channels_last: bool) -> Step:
             parameter.data = parameter.data.to(memory_format=layout)
     if not job.trains:
         return torch.inference_mode()(lambda: network(images))
-    optimizer = make_optimizer(network)
+    # A backbone's recipe has AdamW.
+    optimizer = torch.optim.AdamW(network.parameters()) if job.backbone else make_optimizer(network)
 
     def step() -> None:
         optimizer.zero_grad()
@@ -112,11 +121,12 @@ def main() -> None:
     parser.add_argument("cfg", type=Path)
     parser.add_argument("threads", type=int)
     parser.add_argument("seconds", type=float)
+    parser.add_argument("backbone", nargs="?")
     arguments = parser.parse_args()
     net = read_cfg(arguments.cfg)[0]
     shape = [net.integer(key, 1) for key in ("batch", "channels", "height", "width")]
     images = np.random.default_rng(0).random(shape, np.float32)
-    job = Job(arguments.cfg, images, arguments.threads, arguments.task == "train")
+    job = Job(arguments.cfg, images, arguments.threads, arguments.task == "train", arguments.backbone)
     print(shape[0] * steps_per_second(PEERS[arguments.peer](job), arguments.seconds))
 
 

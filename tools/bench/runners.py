@@ -29,6 +29,8 @@ class Case:
     has_blocks: bool
     # Ultralytics' name for the same network, if it has one.
     ultralytics_model: str | None
+    # timm's name for its backbone, if it has one.
+    backbone: str | None
     batch: int
     threads: int
     seconds: float
@@ -125,5 +127,5 @@ def darknet_detection(binary: Path, flags: Sequence[object], case: Case) -> Samp
 def python_peer(peer: str, case: Case) -> Sample:
     task = "train" if case.trains else "detect"
     command = [sys.executable, HERE / "peers.py", peer, task, case.cfg, case.threads, case.seconds]
-    output, peak = run(command, case)
+    output, peak = run([*command, *filter(None, [case.backbone])], case)
     return Sample(float(output.split()[-1]), peak)

@@ -1,4 +1,6 @@
-"""The block sections of YOLO11 in PyTorch, as src/cfg/sections/blocks builds them."""
+"""The blocks of YOLO11, and of a backbone's neck, as src/cfg/sections/blocks builds them."""
+
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +12,8 @@ CHANNELS_PER_HEAD = 64
 KEYS = {
     "conv_block": {"filters", "size", "stride"},
     "c3k2": {"filters", "repeats", "expansion", "unit"},
-    "sppf": {"filters"},
+    "c2f": {"filters", "residual"},
+    "sppf": {"filters", "hidden"},
     "c2psa": {"filters", "repeats"},
     "detect": {"from", "classes", "bins", "class_branch", "nms_threshold", "max_detections"},
 }
@@ -56,7 +59,7 @@ class Joined(nn.Module):
 class Chain(nn.Module):
     """Joins the input with the result of each unit. The first unit reads its last `channels`."""
 
-    def __init__(self, channels: int, units: list[nn.Module]) -> None:
+    def __init__(self, channels: int, units: Sequence[nn.Module]) -> None:
         super().__init__()
         self.channels, self.units = channels, nn.ModuleList(units)
 
@@ -164,12 +167,16 @@ def make_block(section: Section, scaling: Scaling, inputs: list[int]) -> nn.Modu
         case "conv_block":
             return conv(channels, filters, section.integer("size", 1), section.integer("stride", 1))
         case "sppf":
-            hidden = channels // 2
+            hidden = section.integer("hidden", channels // 2)
             pools = Chain(hidden, [nn.MaxPool2d(5, 1, 2) for _ in range(3)])
             return nn.Sequential(conv(channels, hidden), pools, conv(4 * hidden, filters))
         case "c2psa":
             middle: nn.Module = SecondHalf(*(psa(hidden) for _ in range(repeats)))
             joined = 2 * hidden
+        case "c2f":
+            unit = Residual if section.integer("residual", 1) else nn.Sequential
+            units = [unit(conv(hidden, hidden, 3), conv(hidden, hidden, 3)) for _ in range(repeats)]
+            middle, joined = Chain(hidden, units), (2 + repeats) * hidden
         case _:
             kind = scaling.for_size(section, "unit", "bottleneck")
             middle = Chain(hidden, [c3k2_unit(kind, hidden) for _ in range(repeats)])

@@ -85,10 +85,11 @@ def make_layer(section: Section, channels: int) -> nn.Module:
 
 
 class Network(nn.Module):
-    """Maps NCHW images to the inputs of the heads."""
+    """Maps NCHW images to the inputs of the heads. Layers before `first` are a subclass's."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, first: int = 0) -> None:
         super().__init__()
+        self.first = first
         net, *sections = read_cfg(path)
         channels = input_channels(net, sections)
         self.image_shape = (channels[0], net.integer("height", 0), net.integer("width", 0))
@@ -100,6 +101,7 @@ class Network(nn.Module):
             if section.name in KEYS
             else make_layer(section, channels[index])
             for index, (section, sources) in enumerate(zip(sections, self.sources, strict=True))
+            if index >= first
         )
 
     def fold_batch_norm(self) -> None:
@@ -111,9 +113,13 @@ class Network(nn.Module):
                     case [nn.Conv2d() as conv, nn.BatchNorm2d() as norm, _]:
                         layer[0], layer[1] = fuse_conv_bn_eval(conv, norm), nn.Identity()
 
+    def inputs(self, images: Tensor) -> dict[int, Tensor]:
+        """What the layers read from before the first of them."""
+        return {-1: images}
+
     def forward(self, images: Tensor) -> list[Tensor]:
-        outputs = {-1: images}
-        for index, layer in enumerate(self.layers):
+        outputs = self.inputs(images)
+        for index, layer in enumerate(self.layers, self.first):
             outputs[index] = layer(*(outputs[source] for source in self.sources[index]))
             # Free each output after its last use, or it would inflate PyTorch's peak memory.
             for source in set(self.sources[index]) - set(self.heads):
