@@ -104,9 +104,7 @@ fn cache_folder_from(variable: impl Fn(&str) -> Option<OsString>) -> Option<Path
     if let Some(chosen) = variable(CACHE).filter(|text| !text.is_empty()) {
         return (chosen != "0").then(|| chosen.into());
     }
-    let folder = |name| variable(name).map(PathBuf::from).filter(|path| path.is_absolute());
-    let caches = folder("XDG_CACHE_HOME").or_else(|| Some(folder("HOME")?.join(".cache")))?;
-    Some(caches.join("darknet/cudnn"))
+    Some(crate::os::cache_folder(variable)?.join("darknet/cudnn"))
 }
 
 fn parse_env<T>(name: &str, allowed: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>> {
