@@ -1,14 +1,13 @@
 """Backbones compute and learn as in timm and transformers, and ONNX Runtime runs their detectors.
 
 DARKNET_PEER_PYTHON is a Python that has both libraries. They compute in f64. Published weights come
-from the Hugging Face hub; if one of timm's is not to be had, it gets random ones, with a warning.
+from the Hugging Face hub.
 """
 
 import ctypes
 import functools
 import json
 import os
-import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from subprocess import PIPE, Popen
@@ -61,8 +60,6 @@ def folders(torch: Request, tmp_path_factory: pytest.TempPathFactory) -> Folders
     def folder_of(name: str) -> Path:
         folder = tmp_path_factory.mktemp("backbone") / "model"
         torch(folder.parent, "get", name, folder)
-        if name in PUBLISHED and (folder / "random").exists():
-            warnings.warn(f"{name} could not be fetched, so it has random weights", stacklevel=1)
         return folder
 
     return folder_of

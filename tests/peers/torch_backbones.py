@@ -3,7 +3,7 @@
 Importing them is slow, so one process answers all requests. Each is a line of JSON: a list of the
 working folder, and then one of these.
 
-get NAME FOLDER: saves a model there. One that is not on the hub gets random weights.
+get NAME FOLDER: saves a model there.
 features FOLDER IMAGES.npy OUT.npz [backbone]: its features at the strides 8, 16 and 32.
 gradients FOLDER IMAGES.npy HEAD.npy: saves two models, `gradients` and `numbers`.
 """
@@ -22,7 +22,7 @@ import torch
 import transformers
 from safetensors.torch import load_file
 
-FILES = ["config.json", "preprocessor_config.json", "model.safetensors"]
+FILES = ["config.json", "model.safetensors", "preprocessor_config.json"]
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 WIDTHS, DEPTHS = [8, 16, 24, 32], [2, 2, 1, 2]
 SMALL: dict[str, Callable[[], Any]] = {
@@ -58,13 +58,10 @@ def get(name: str, folder: str) -> None:
     """NAME is on the hub, or else is random/ARCHITECTURE[@TYPE], of timm or of SMALL."""
     owner, rest = name.split("/")
     if owner != "random":
-        try:
-            huggingface_hub.snapshot_download(name, local_dir=folder, allow_patterns=FILES)
-            return
-        except OSError:
-            if owner != "timm":
-                raise
-    architecture, _, element = rest.split(".")[0].partition("@")
+        for file in FILES[: 2 if owner == "timm" else 3]:
+            huggingface_hub.hf_hub_download(name, file, local_dir=folder)
+        return
+    architecture, _, element = rest.partition("@")
     torch.manual_seed(1)
     if architecture in SMALL:
         model = transformers.AutoModel.from_config(SMALL[architecture]())
@@ -72,7 +69,6 @@ def get(name: str, folder: str) -> None:
         model = timm.create_model(architecture)
     randomize(model)
     save(model.to(getattr(torch, element or "float32")), Path(folder))
-    (Path(folder) / "random").touch()
 
 
 def load(folder: Path, size: tuple[int, ...]) -> Any:
