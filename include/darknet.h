@@ -650,6 +650,7 @@ LIB_API det_num_pair *darknet_detect_bytes(network *net, const darknet_byte_imag
  * you need: zero is the default of every field, and later versions add fields only at the end. */
 typedef struct darknet_job {
     size_t size; /* sizeof(darknet_job) */
+    /* As on the command line, `weights` may be an address or a published model's name. */
     const char *data, *cfg, *weights;
 
     /* Called on the caller's thread with a JSON object, after each iteration of training and each
@@ -683,6 +684,7 @@ typedef struct darknet_job {
     const char *out_dir, *names;
     int width, height;
     int epochs, batch;
+    const char *backbone;
 } darknet_job;
 
 /* Each returns its result as a JSON object, for the caller to free. Training that is stopped saves
@@ -690,8 +692,8 @@ typedef struct darknet_job {
 LIB_API char *darknet_train(const darknet_job *job);
 LIB_API char *darknet_evaluate(const darknet_job *job);
 
-/* Each returns the paths that it wrote as a JSON object, for the caller to free, and cannot be
- * stopped. darknet_init is `detector init`, with the folder in `data` and -model in `cfg`.
+/* Each returns the paths that it wrote as a JSON object, for the caller to free. Only a download
+ * can be stopped. darknet_init is `detector init`, with the folder in `data` and -model in `cfg`.
  * darknet_import is `import`, with the .pt in `weights`. */
 LIB_API char *darknet_init(const darknet_job *job);
 LIB_API char *darknet_import(const darknet_job *job);

@@ -13,6 +13,7 @@ mod cli;
 mod collective;
 mod commands;
 mod detect;
+mod download;
 mod eval;
 mod export;
 mod format;

@@ -122,7 +122,7 @@ def train(
     if seed is not None:
         job.seed = ct.pointer(ct.c_uint64(seed))
     with deferring_signals(job.stop.contents):
-        result = _run_job(
+        result = run_job(
             _train, job, lambda record: callback and callback(_from_json(Progress, record))
         )
     for key in ("weights", "best_weights"):
@@ -158,7 +158,7 @@ def evaluate(
     job.weights = c_weights_path(weights_for(cfg, weights))
     job.thresh, job.iou_thresh = threshold, iou_threshold
     job.points, job.letter_box = points, letterbox
-    result = _run_job(_evaluate, job, lambda _: False)
+    result = run_job(_evaluate, job)
     result["classes"] = tuple(_from_json(ClassEvaluation, each) for each in result["classes"])
     return _from_json(Evaluation, {"map50_95": None} | result)
 
@@ -179,8 +179,10 @@ def _make_job(
     return job
 
 
-def _run_job(
-    function: Callable[..., int], job: Job, should_stop: Callable[[_JsonObject], object]
+def run_job(
+    function: Callable[..., int],
+    job: Job,
+    should_stop: Callable[[_JsonObject], object] = lambda _: False,
 ) -> _JsonObject:
     """Runs a job on another thread, and passes its progress to `should_stop` on this thread.
 

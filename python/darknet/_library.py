@@ -124,6 +124,7 @@ class Job(ct.Structure):
         ("height", ct.c_int),
         ("epochs", ct.c_int),
         ("batch", ct.c_int),
+        ("backbone", ct.c_char_p),
     )
 
 

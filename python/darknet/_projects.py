@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import ctypes as ct
-import json
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from ._library import Job, StrPath, bind_checked, c_path, free
+from ._jobs import run_job
+from ._library import Job, StrPath, bind_checked, c_path
 
 _init = bind_checked("darknet_init", ct.c_void_p, ct.POINTER(Job))
 _import = bind_checked("darknet_import", ct.c_void_p, ct.POINTER(Job))
@@ -42,6 +40,7 @@ def init(
     model: StrPath | None = None,
     *,
     weights: StrPath | None = None,
+    backbone: StrPath | None = None,
     size: int | tuple[int, int] | None = None,
     epochs: int | None = None,
     batch: int | None = None,
@@ -55,6 +54,9 @@ def init(
     Args:
         folder: Labelled images, in Darknet's layout or Ultralytics'.
         model: A name such as `yolo11n`, a cfg, or a `.pt` checkpoint to fine-tune.
+        weights: A file, an address, or the name of a published model such as `yolov4-tiny`.
+        backbone: In place of those two, a name on the Hugging Face hub such as
+            `timm/resnet18.a1_in1k`, or the folder of such a model.
         size: The side of the network's input, or its width and height. Ultralytics' `imgsz`.
         batch: For a model that trains by epochs, the images at once, as in Ultralytics.
         out_dir: By default a folder in `folder`, named after the model.
@@ -62,8 +64,9 @@ def init(
     job = _make_job(weights, size, out_dir, verbose)
     job.data, job.cfg, job.names = c_path(folder), _optional(model), _optional(names)
     job.epochs, job.batch = _count("epochs", epochs), _count("batch", batch)
+    job.backbone = _optional(backbone)
     job.seed = ct.pointer(ct.c_uint64(seed))
-    files = _run(_init, job)
+    files = run_job(_init, job)
     return Project(**{key: path and Path(path) for key, path in files.items()})
 
 
@@ -79,7 +82,7 @@ def import_checkpoint(
     Args:
         size: The side of the network's input, or its width and height. By default, as trained.
     """
-    files = _run(_import, _make_job(checkpoint, size, out_dir, verbose))
+    files = run_job(_import, _make_job(checkpoint, size, out_dir, verbose))
     cfg, weights, names = (Path(files[key]) for key in ("cfg", "weights", "names"))
     return ImportedModel(cfg, weights, names, files["licence"])
 
@@ -92,6 +95,7 @@ def _make_job(
 ) -> Job:
     job = Job(ct.sizeof(Job))
     job.weights, job.out_dir, job.quiet = _optional(weights), _optional(out_dir), not verbose
+    job.stop = ct.pointer(ct.c_int(0))
     sides = size if isinstance(size, tuple) else (size, size)
     job.width, job.height = (_count("size", side) for side in sides)
     return job
@@ -106,11 +110,3 @@ def _count(name: str, value: int | None) -> int:
     if value is not None and not 0 < value <= _LARGEST_INT:
         raise ValueError(f"{name} cannot be {value}")
     return value or 0
-
-
-def _run(function: Callable[..., int], job: Job) -> dict[str, Any]:
-    text = function(ct.byref(job))
-    try:
-        return dict(json.loads(ct.string_at(text)))
-    finally:
-        free(text)

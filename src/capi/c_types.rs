@@ -281,6 +281,7 @@ c_structs! {
         height: c_int,
         epochs: c_int,
         batch: c_int,
+        backbone: CStrPtr,
     }
 }
 

@@ -12,6 +12,7 @@ use crate::commands::init::{self, InitOptions};
 use crate::commands::map::{self, MapOptions};
 use crate::commands::test::{self, TestOptions};
 use crate::commands::{import, train};
+use crate::download::Downloader;
 use crate::error::{Error, Result};
 use crate::format::limits;
 use crate::geometry::Size;
@@ -23,7 +24,7 @@ use crate::train::{Ending, Hardware, Progress, Summary, TrainOptions};
 use serde_json::{Value, json};
 use std::cell::Cell;
 use std::ffi::{CString, c_char, c_int};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicI32, Ordering};
 
 /// The size of `darknet_job` in the first version of the header.
@@ -261,12 +262,20 @@ impl ValidJob {
         self.stopped_by_callback.get() || flag.is_some_and(|flag| flag.load(Ordering::Relaxed) != 0)
     }
 
+    /// The file for `weights`, which may be an address or the name of a published model.
+    fn weights_file(&self, weights: Option<&Path>) -> Result<Option<PathBuf>> {
+        let should_stop = &|| self.should_stop();
+        let downloader = Downloader { quiet: self.job.quiet != 0, should_stop };
+        weights.map(|named| downloader.weights(named)).transpose()
+    }
+
     fn train(&self) -> Result<Value> {
         self.flush_unless_quiet();
         let job = &self.job;
         let defaults = training_options(job.data, job.cfg, job.weights)?;
         let (thresh, iou_thresh) = self.thresholds(defaults.thresh, defaults.iou_thresh)?;
         let options = TrainOptions {
+            weights: self.weights_file(defaults.weights.as_deref())?,
             hardware: hardware(&self.gpus()),
             threads: if_positive(job.threads),
             quiet: job.quiet != 0,
@@ -290,6 +299,7 @@ impl ValidJob {
         let inference =
             model_options(job.cfg, job.weights, device(self.gpus()[0], if_positive(job.threads)))?;
         let inference = InferenceOptions {
+            weights: self.weights_file(inference.weights.as_deref())?,
             quiet: job.quiet != 0,
             letter_box: job.letter_box != 0,
             ..inference
@@ -320,6 +330,8 @@ impl ValidJob {
             model: job.cfg.optional_path(),
             size: self.size()?,
             weights: job.weights.optional_path(),
+            backbone: job.backbone.optional_path(),
+            downloader: Downloader { quiet: job.quiet != 0, should_stop: &|| self.should_stop() },
             names: job.names.optional_path(),
             project: job.out_dir.optional_path(),
             batch: within(job.batch, limits::BATCH, "batch")?,
@@ -342,9 +354,10 @@ impl ValidJob {
     fn import(&self) -> Result<Value> {
         self.flush_unless_quiet();
         let (job, size) = (&self.job, self.size()?);
-        let (checkpoint, folder) =
-            (job.weights.path("the checkpoint")?, job.out_dir.optional_path());
-        let outcome = import::run(checkpoint, folder.unwrap_or(Path::new("")), size, false)?;
+        let checkpoint = self.weights_file(job.weights.optional_path())?;
+        let checkpoint = checkpoint.ok_or_else(|| null_arg("the checkpoint"))?;
+        let folder = job.out_dir.optional_path().unwrap_or(Path::new(""));
+        let outcome = import::run(&checkpoint, folder, size, false)?;
         if job.quiet == 0 {
             outcome.print();
         }

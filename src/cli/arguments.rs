@@ -4,6 +4,7 @@ use super::flags::{Flag, IfUnused, ValueType};
 use super::words::{OPERAND_EXTENSIONS, SplitWords};
 use super::{COMMANDS, Command, suggest};
 use crate::commands::json_output::Destination;
+use crate::download::Downloader;
 use crate::error::{Error, Result, Warning};
 use crate::format::list::has_extension;
 use crate::format::pytorch::is_checkpoint;
@@ -15,7 +16,7 @@ use crate::session::Device;
 use std::cell::OnceCell;
 use std::ffi::{OsStr, OsString};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 /// The remedy for an empty word, which usually comes from an unset shell variable.
@@ -137,6 +138,12 @@ impl Arguments {
     /// Yields every value of a repeatable operand, such as `IMAGE...`.
     pub fn all<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a Path> {
         self.operands.iter().filter(move |given| given.0 == name).map(|given| Path::new(&given.1))
+    }
+
+    /// The file of each WEIGHTS, or of `-weights`. An address or a published model is downloaded.
+    pub fn weights(&self) -> Result<Vec<PathBuf>> {
+        let named = self.all("WEIGHTS").chain(self.path(Flag::Weights));
+        named.map(|named| Downloader::VERBOSE.weights(named)).collect()
     }
 
     /// Parses an operand as a whole number.

@@ -130,12 +130,12 @@ pub const DEMO: Command = Command {
 };
 
 pub fn inference_options(arguments: &Arguments) -> Result<InferenceOptions> {
-    let weights = arguments.optional("WEIGHTS").or(arguments.path(Flag::Weights));
     let skipped = arguments.text(Flag::SkipClasses).map_or(Some(Vec::new()), parse_ranges);
     let batch = arguments.value(Flag::Batch)?;
     if batch > Some(MAX_BATCH) {
         return Err(arguments.invalid(Flag::Batch).remedy(format!("give at most {MAX_BATCH}")));
     }
+    let weights = arguments.weights()?.pop();
     Ok(InferenceOptions {
         letter_box: arguments.has(Flag::LetterBox),
         nms: arguments.value(Flag::Nms)?,
@@ -144,7 +144,7 @@ pub fn inference_options(arguments: &Arguments) -> Result<InferenceOptions> {
         skipped_classes: skipped.ok_or_else(|| arguments.invalid(Flag::SkipClasses))?,
         batch,
         benchmark_layers: arguments.has(Flag::BenchmarkLayers),
-        ..InferenceOptions::new(arguments.required("CFG"), weights, arguments.device()?)
+        ..InferenceOptions::new(arguments.required("CFG"), weights.as_deref(), arguments.device()?)
     })
 }
 

@@ -123,7 +123,8 @@ flags! {
     Size "size" | "imgsz", Text("N"), "The network's width and height, for init or a .pt (the model's own; 416 for Darknet's)";
     Epochs "epochs", Integer("N", 1, limits::EPOCHS as i64), "Passes over the training images, for init or a .pt (the model's own; 100 for the newer ones)";
     MaxBatches "max_batches", Integer("N", 1, MAX_ITERATIONS), "Iterations to train for (2000 a class, and at least 6000)";
-    Weights "weights", Text("FILE"), "A trained model. init keeps every layer of unchanged shape";
+    Weights "weights", Text("FILE"), "A trained model: a file, an address, or a name from `darknet models`";
+    Backbone "backbone", Text("NAME"), "A pretrained backbone for a new detector: a name on the Hugging Face hub, or a folder";
     Names "names", Text("FILE"), "The names of the classes";
 
     // Scripts written for other Darknet forks pass these flags. They are silently ignored.

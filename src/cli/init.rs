@@ -2,6 +2,7 @@
 
 use super::{Arguments, Command, Flag};
 use crate::commands::init::{self, InitOptions};
+use crate::download::Downloader;
 use crate::error::{Error, Result};
 use crate::format::limits;
 use crate::geometry::Size;
@@ -19,6 +20,7 @@ pub const INIT: Command = Command {
         Flag::Model,
         Flag::Size,
         Flag::Weights,
+        Flag::Backbone,
         Flag::Names,
         Flag::Batch,
         Flag::Epochs,
@@ -43,6 +45,8 @@ fn run(arguments: &Arguments) -> Result<()> {
         model: arguments.path(Flag::Model),
         size: size(arguments)?,
         weights: arguments.path(Flag::Weights),
+        backbone: arguments.path(Flag::Backbone),
+        downloader: Downloader::VERBOSE,
         names: arguments.path(Flag::Names),
         project: arguments.path(Flag::OutDir),
         batch: arguments.value(Flag::Batch)?,

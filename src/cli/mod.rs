@@ -74,6 +74,7 @@ const COMMANDS: &[Command] = &[
     check::CHECK,
     tools::CALC_ANCHORS,
     detector::DETECT,
+    tools::MODELS,
     tools::IMPORT,
     tools::EXPORT,
     tools::PARTIAL,

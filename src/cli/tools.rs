@@ -4,14 +4,16 @@ use super::detector::{DEFAULT_THRESHOLD, inference_options};
 use super::{Arguments, Command, Flag};
 use crate::commands::calc_anchors::AnchorOptions;
 use crate::commands::inference::InferenceOptions;
-use crate::commands::{average, calc_anchors, export, import, partial, speed};
+use crate::commands::{average, calc_anchors, export, import, models, partial, speed};
+use crate::download::Downloader;
 use crate::error::{Error, Result};
 use crate::format::safetensors::is_safetensors;
 use crate::geometry::Size;
+use crate::import::Backbone;
 use crate::model::Model;
 use crate::os::outln;
 use crate::session::Device;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub const CALC_ANCHORS: Command = Command {
     name: "detector calc_anchors",
@@ -37,17 +39,30 @@ pub const IMPORT: Command = Command {
     operands: "MODEL",
     summary: "Convert a .pt of Ultralytics or YOLOv5 to a cfg, weights and names\n\
         The files are named after MODEL. Nothing in it is executed, and no Python is needed.\n\
-        A folder from timm or transformers becomes the backbone of a new detector.",
+        A model of timm or transformers, as a folder or a name on the Hugging Face hub, becomes\n\
+        the backbone of a new detector.",
     flags: &[Flag::OutDir, Flag::Size, Flag::Overwrite],
     prints_banner: false,
     run: |arguments| {
         let (folder, size) = (arguments.path(Flag::OutDir), super::init::size(arguments)?);
-        let (model, overwrite) = (arguments.required("MODEL"), arguments.has(Flag::Overwrite));
-        let folder = folder.unwrap_or(Path::new(""));
+        let (named, overwrite) = (arguments.required("MODEL"), arguments.has(Flag::Overwrite));
+        let (model, folder) = (&Downloader::VERBOSE.model(named)?, folder.unwrap_or(Path::new("")));
         if is_safetensors(model) {
-            return import::backbone(model, folder, size, overwrite);
+            return import::backbone(model, &Backbone::name(named), folder, size, overwrite);
         }
         import::run(model, folder, size, overwrite).map(|imported| imported.print())
+    },
+};
+
+pub const MODELS: Command = Command {
+    name: "models",
+    operands: "",
+    summary: "List the published detectors and backbones that can be fetched by name",
+    flags: &[],
+    prints_banner: false,
+    run: |_| {
+        models::run();
+        Ok(())
     },
 };
 
@@ -59,7 +74,8 @@ pub const EXPORT: Command = Command {
     flags: &[Flag::Names, Flag::Size, Flag::OneToOne, Flag::Overwrite],
     prints_banner: false,
     run: |arguments| {
-        let [cfg, weights, out] = ["CFG", "WEIGHTS", "OUT"].map(|name| arguments.required(name));
+        let [cfg, out] = ["CFG", "OUT"].map(|name| arguments.required(name));
+        let weights = &arguments.weights()?[0];
         let source = InferenceOptions {
             size: arguments.checkpoint_size()?,
             one_to_one: arguments.has(Flag::OneToOne),
@@ -76,7 +92,8 @@ pub const PARTIAL: Command = Command {
     flags: &[Flag::Overwrite],
     prints_banner: true,
     run: |arguments| {
-        let [cfg, weights, out] = ["CFG", "WEIGHTS", "OUT"].map(|name| arguments.required(name));
+        let [cfg, out] = ["CFG", "OUT"].map(|name| arguments.required(name));
+        let weights = &arguments.weights()?[0];
         let layers = arguments.count("N")?.unwrap_or_default();
         partial::run(cfg, weights, out, layers, arguments.has(Flag::Overwrite))
     },
@@ -89,7 +106,8 @@ pub const AVERAGE: Command = Command {
     flags: &[Flag::Overwrite],
     prints_banner: true,
     run: |arguments| {
-        let weights: Vec<_> = arguments.all("WEIGHTS").collect();
+        let files = arguments.weights()?;
+        let weights: Vec<_> = files.iter().map(PathBuf::as_path).collect();
         let (cfg, out) = (arguments.required("CFG"), arguments.required("OUT"));
         average::run(cfg, out, &weights, arguments.has(Flag::Overwrite))
     },

@@ -68,7 +68,6 @@ fn train_options(arguments: &Arguments) -> Result<TrainOptions> {
     let defaults = TrainOptions::new(arguments.required("DATA"), arguments.required("CFG"));
     Ok(TrainOptions {
         overrides: arguments.overrides()?,
-        weights: arguments.optional("WEIGHTS").map(Path::to_owned),
         clear: arguments.has(Flag::Clear),
         seed: arguments.value(Flag::Seed)?,
         hardware: hardware(arguments)?,
@@ -90,6 +89,7 @@ fn train_options(arguments: &Arguments) -> Result<TrainOptions> {
         chart: arguments.path(Flag::Chart).map(Path::to_owned),
         mjpeg: arguments.listen_address(Flag::MjpegPort)?,
         benchmark_layers: arguments.has(Flag::BenchmarkLayers),
+        weights: arguments.weights()?.pop(),
         ..defaults
     })
 }

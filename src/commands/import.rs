@@ -12,9 +12,6 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-/// A backbone's new head is for COCO, like those of the shipped cfgs.
-const BACKBONE_CLASSES: usize = 80;
-
 pub struct Imported {
     pub cfg: PathBuf,
     pub weights: PathBuf,
@@ -44,14 +41,16 @@ pub fn run(path: &Path, folder: &Path, size: Option<Size>, overwrite: bool) -> R
 }
 
 /// The weights hold only the backbone, so they suit any neck and any classes.
-pub fn backbone(path: &Path, folder: &Path, size: Option<Size>, overwrite: bool) -> Result<()> {
-    let Backbone { cfg: text, model } = Backbone::open(path, size, BACKBONE_CLASSES)?;
-    // Resolving gives `.` and `..` a name.
-    let resolved = path.canonicalize().unwrap_or_default();
-    let name =
-        if path.is_dir() { path.file_name().or(resolved.file_name()) } else { path.file_stem() };
+pub fn backbone(
+    path: &Path,
+    name: &OsStr,
+    folder: &Path,
+    size: Option<Size>,
+    overwrite: bool,
+) -> Result<()> {
+    let Backbone { cfg: text, model } = Backbone::open(path, size)?;
     let files @ [cfg, weights] =
-        &[".cfg", ".weights"].map(|extension| output(folder, name, extension));
+        &[".cfg", ".weights"].map(|extension| output(folder, Some(name), extension));
     check_outputs(files, path, overwrite)?;
     let (layers, Size { width, height }) = (model.layers.len(), model.net.input.size());
     let mut session = Session::for_parameters(Arc::new(model))?;

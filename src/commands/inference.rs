@@ -6,7 +6,7 @@ use crate::format::data::DataFile;
 use crate::geometry::Size;
 use crate::loader::{Dataset, check_input};
 use crate::model::Model;
-use crate::report::tuning::TuningProgress;
+use crate::report::progress::PercentProgress;
 use crate::report::{network, warn};
 use crate::session::{Blueprint, Coverage, Device, Inference, InputFormat, Session, Workload};
 use std::ops::RangeInclusive;
@@ -143,7 +143,7 @@ impl InferenceOptions {
         if self.benchmark_layers {
             blueprint.time_steps();
         }
-        let mut tuning = TuningProgress::default();
+        let mut tuning = PercentProgress::of_tuning();
         let mut session = blueprint.build_with_progress(&mut |done, all| tuning.show(done, all))?;
         tuning.end();
         session.backend().warnings().iter().for_each(warn);

@@ -13,6 +13,7 @@ pub mod inference;
 pub mod init;
 pub mod json_output;
 pub mod map;
+pub mod models;
 mod outputs;
 pub mod partial;
 pub mod recall;

@@ -10,7 +10,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 /// What the weights are called in a model's folder.
-const IN_FOLDER: &str = "model.safetensors";
+pub const FILE_IN_FOLDER: &str = "model.safetensors";
 const LENGTH_BYTES: u64 = 8;
 const SIGNATURE_BYTES: u64 = 256;
 
@@ -39,9 +39,9 @@ impl SafetensorsFile {
         if !path.is_dir() {
             return Self::open_file(path).map_err(|error| error.in_file(path));
         }
-        let file = path.join(IN_FOLDER);
+        let file = path.join(FILE_IN_FOLDER);
         if !file.exists() {
-            let error = Error::new(format!("this is a folder, and it has no {IN_FOLDER}"));
+            let error = Error::new(format!("this is a folder, and it has no {FILE_IN_FOLDER}"));
             return Err(error.in_file(path).remedy(
                 "name a weights file, or a model that timm or transformers saved as one such file",
             ));

@@ -18,7 +18,7 @@ mod sections;
 mod tests;
 mod verify;
 
-pub use backbone::{Backbone, BackboneWeights};
+pub use backbone::{Backbone, BackboneWeights, CONFIG_FILE};
 pub use compare::differences;
 pub use load::{Overrides, read_training_cfg, weights_for};
 

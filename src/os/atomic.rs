@@ -55,8 +55,12 @@ impl StagedFile {
     }
 
     pub fn append(&self, bytes: &[u8]) -> Result<()> {
-        let appended = append(self.partial.as_ref().unwrap_or(&self.path), bytes);
-        appended.map_err(|cause| write_error(&self.path, &cause))
+        append(self.content(), bytes).map_err(|cause| write_error(&self.path, &cause))
+    }
+
+    /// The file that holds what has been written.
+    pub fn content(&self) -> &Path {
+        self.partial.as_ref().unwrap_or(&self.path)
     }
 
     pub fn publish(mut self) -> Result<()> {

@@ -29,7 +29,8 @@ pub use memory::{
 };
 pub use old_files::{copy, link, link_or_copy, old_name, old_names, rename_to_old_name};
 pub use paths::{
-    create_folder, create_folder_of, discard, path_bytes, path_from_bytes, real_path, rename,
+    cache_folder, create_folder, create_folder_of, discard, path_bytes, path_from_bytes, real_path,
+    rename,
 };
 pub use special_files::{create_in_place, is_console, is_special_file};
 pub use stop::{catch_stop_signals, stop_requested};

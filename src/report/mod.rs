@@ -9,9 +9,9 @@ pub mod json;
 pub mod map;
 pub mod network;
 pub mod page;
+pub mod progress;
 pub mod timing;
 pub mod training;
-pub mod tuning;
 
 use crate::error::Warning;
 use crate::os::{console, errln};

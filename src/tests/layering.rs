@@ -19,6 +19,7 @@ const LAYERS: &[&[&str]] = &[
     &["collective"],
     &["train"],
     &["report"],
+    &["download"],
     &["commands"],
     &["cli", "capi"],
     &["lib", "main"],

@@ -5,6 +5,7 @@ mod cards;
 #[path = "../support/checkpoint.rs"]
 mod checkpoint;
 mod commands;
+mod downloads;
 mod inputs;
 mod loading;
 mod project;

@@ -14,13 +14,12 @@ mod unused;
 mod yaml;
 
 use super::calc_anchors::shapes_of;
+use crate::download::Downloader;
 use crate::error::{Error, Result};
 use crate::eval::anchors::{self, Shape};
 use crate::format::data_yaml::is_yaml;
-use crate::format::pytorch::is_checkpoint;
 use crate::format::{labels, limits, names};
 use crate::geometry::Size;
-use crate::import::weights_for;
 use crate::os::outln;
 use crate::recipe::Length;
 use crate::report;
@@ -30,7 +29,6 @@ use project::Project;
 use source::SplitImages;
 use std::path::Path;
 
-const DEFAULT_MODEL: &str = "yolov4-tiny";
 /// The images in an iteration, unless the cfg counts epochs and so keeps its own recipe.
 const DEFAULT_BATCH: usize = 64;
 
@@ -41,7 +39,11 @@ pub struct InitOptions<'a> {
     pub model: Option<&'a Path>,
     /// The network's input size. `None` keeps the default of `model`.
     pub size: Option<Size>,
+    /// A file, an address, or the name of a published model.
     pub weights: Option<&'a Path>,
+    /// A folder, or a name on the hub. It gives both the network and the weights.
+    pub backbone: Option<&'a Path>,
+    pub downloader: Downloader<'a>,
     pub names: Option<&'a Path>,
     /// The output folder. `None` means a subfolder of `folder` that is named after the model.
     pub project: Option<&'a Path>,
@@ -61,16 +63,13 @@ pub struct Outcome {
 }
 
 pub fn run(options: &InitOptions) -> Result<Outcome> {
-    // A checkpoint is both a network and its weights.
-    let model = options.model.or(options.weights.filter(|weights| is_checkpoint(weights)));
-    let model = model.unwrap_or(Path::new(DEFAULT_MODEL));
+    let (template, weights) = pretrained::starting_point(options)?;
     let yaml = Some(options.folder).filter(|path| is_yaml(path) && !path.is_dir());
     let folder = match yaml.and_then(Path::parent) {
         Some(parent) if parent.as_os_str().is_empty() => Path::new("."),
         parent => parent.unwrap_or(options.folder),
     };
-    let options = &InitOptions { folder, weights: weights_for(model, options.weights), ..*options };
-    let template = Network::open(model)?;
+    let options = &InitOptions { folder, weights: weights.as_deref(), ..*options };
     check_schedule(options, &template)?;
     let project = Project::new(options, &template)?;
     let images = SplitImages::find(folder, yaml, options.seed)?;

@@ -72,7 +72,7 @@ impl Network {
         Ok(Self { size, ..network })
     }
 
-    fn parse(text: String, path: &Path) -> Result<Self> {
+    pub fn parse(text: String, path: &Path) -> Result<Self> {
         let cfg = Cfg::parse(path, text.as_bytes())?;
         let model = Model::from_cfg(&cfg)?;
         model.detector()?;

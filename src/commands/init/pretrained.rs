@@ -1,14 +1,42 @@
-//! The weights that a new project starts from.
+//! The network and the weights that a new project starts from.
 
-use crate::error::Result;
+use super::InitOptions;
+use super::network::Network;
+use crate::download::catalog;
+use crate::error::{Error, Result};
+use crate::format::pytorch::is_checkpoint;
 use crate::format::weights::WeightsFile;
+use crate::import::{Backbone, weights_for};
 use crate::model::Model;
 use crate::report::warn;
 use crate::session::{Coverage, Mapping, Session, Weights};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-const RELEASES: &str = "https://github.com/AlexeyAB/darknet/releases/download";
+const DEFAULT_MODEL: &str = "yolov4-tiny";
+
+/// Downloads whatever the options name that is not a file.
+pub fn starting_point(options: &InitOptions) -> Result<(Network, Option<PathBuf>)> {
+    let InitOptions { model, weights, backbone, downloader, .. } = *options;
+    if let Some(named) = backbone {
+        if model.or(weights).is_some() {
+            let error = Error::new("a backbone gives both the network and its weights");
+            return Err(error.remedy("leave out -model and -weights, or else -backbone"));
+        }
+        let folder = downloader.backbone(named)?;
+        let cfg = Backbone::open(&folder, None)?.cfg;
+        // The backup's files are named up to the first dot too.
+        let name = PathBuf::from(Backbone::name(named));
+        let name = Path::new(name.file_prefix().unwrap_or_default()).with_added_extension("cfg");
+        return Ok((Network::parse(cfg, &name)?, Some(folder)));
+    }
+    let published = weights.and_then(catalog::detector).map(|model| Path::new(model.name));
+    let file = weights.map(|named| downloader.weights(named)).transpose()?;
+    // A checkpoint is both a network and its weights.
+    let model = model.or(published).or(file.as_deref().filter(|file| is_checkpoint(file)));
+    let model = model.unwrap_or(Path::new(DEFAULT_MODEL));
+    Ok((Network::open(model)?, weights_for(model, file.as_deref()).map(Path::to_owned)))
+}
 
 /// Fails unless `weights` are for the architecture of `model`. Classes and anchors may differ.
 pub fn check(model: &Model, weights: &Path) -> Result<()> {
@@ -33,21 +61,13 @@ pub fn transfer(model: &Model, names: &[String], weights: &Path, out: &Path) -> 
     Ok(loaded.mapping)
 }
 
-pub fn download_advice(model: &str) -> String {
-    let source = match model {
-        "yolov3-tiny" => "https://pjreddie.com/media/files".to_owned(),
-        "yolov4-tiny" => format!("{RELEASES}/darknet_yolo_v4_pre"),
-        "yolov4" => format!("{RELEASES}/darknet_yolo_v3_optimal"),
-        "yolov7-tiny" => format!("{RELEASES}/yolov4"),
-        _ => {
-            return "Training will start from random weights. To learn faster and from fewer images, add \
-                    the weights of a\npretrained model of this cfg to the command below."
-                .to_owned();
-        }
+pub fn advice(model: &str) -> String {
+    let flag = match catalog::DETECTORS.iter().any(|published| published.name == model) {
+        true => format!("-weights {model}"),
+        false => "-weights FILE".to_owned(),
     };
     format!(
-        "Training will start from random weights. To learn faster and from fewer images, download\n  \
-         {source}/{model}.weights\n\
-         and add that file to the command below."
+        "Training will start from random weights. To learn faster and from fewer images, make the \
+         project\nwith {flag}, or with -backbone NAME; `darknet models` lists the names."
     )
 }

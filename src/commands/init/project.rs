@@ -98,7 +98,7 @@ impl Project {
 
     pub fn print_next_steps(&self, model: &str) {
         if self.weights.is_none() {
-            outln!("\n{}", pretrained::download_advice(model));
+            outln!("\n{}", pretrained::advice(model));
         }
         let files = [&self.data, &self.cfg].into_iter().chain(&self.weights);
         let files: Vec<_> = files.map(|path| shell_quoted(path)).collect();

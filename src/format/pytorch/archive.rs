@@ -53,9 +53,9 @@ pub struct Archive {
 impl Archive {
     pub fn open(path: &Path) -> Result<Self> {
         let failed = |cause| Error::io("open the checkpoint", path, &cause);
-        let metadata = path
-            .metadata()
-            .map_err(|cause| failed(cause).remedy("check the path; no model is downloaded"))?;
+        let metadata = path.metadata().map_err(|cause| {
+            failed(cause).remedy("check the path; no .pt is downloaded by name")
+        })?;
         if !metadata.is_file() {
             let error = Error::new("a checkpoint cannot be read from a folder or a pipe");
             return Err(error.remedy("name the .pt file itself"));

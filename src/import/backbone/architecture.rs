@@ -6,6 +6,10 @@ pub const SUPPORTED: &str = "use timm's resnet18, 34, 50, 101 or 152, mobilenetv
     large_100, convnext_tiny to large or swin_tiny to large; or a resnet, convnext or swin of \
     transformers";
 
+/// The values of `Architecture::rate` for backbones with batch norm, and with layer norm.
+const BATCH_NORM_RATE: f64 = 0.25;
+const LAYER_NORM_RATE: f64 = 0.1;
+
 /// One number for each of a backbone's four stages.
 pub type Stages = [usize; 4];
 
@@ -17,6 +21,8 @@ pub struct Architecture {
     pub levels: [usize; 3],
     /// The channels at stride 8 of a neck that suits it.
     pub neck_width: usize,
+    /// The factor on the new layers' learning rate at which it is fine-tuned.
+    pub rate: f64,
 }
 
 #[derive(Clone, Copy)]
@@ -106,7 +112,7 @@ impl Architecture {
     /// A stem and four stages, of which all but the first halve the map. `finish` adds a stage's
     /// other keys.
     fn of_four_stages(
-        (name, section): (&'static str, &'static str),
+        (name, section, rate): (&'static str, &'static str, f64),
         stem_width: usize,
         (widths, depths): (Stages, Stages),
         finish: impl Fn(Section, usize) -> Section,
@@ -118,17 +124,27 @@ impl Architecture {
         });
         let sections = [stem(section, stem_width)].into_iter().chain(stages).collect();
         let neck_width = if widths[3] > 512 { 128 } else { 64 };
-        Self { name, sections, levels: [2, 3, 4], neck_width }
+        Self { name, sections, levels: [2, 3, 4], neck_width, rate }
     }
 
     pub fn resnet(stem_width: usize, widths: Stages, depths: Stages, unit: &str) -> Self {
         let finish = |stage: Section, _| stage.key("unit", unit);
-        Self::of_four_stages(("ResNet", "resnet"), stem_width, (widths, depths), finish)
+        Self::of_four_stages(
+            ("ResNet", "resnet", BATCH_NORM_RATE),
+            stem_width,
+            (widths, depths),
+            finish,
+        )
     }
 
     pub fn convnext(widths: Stages, depths: Stages, drop_path: f64) -> Self {
         let finish = |stage, index| with_drop_path(stage, index, depths, drop_path);
-        Self::of_four_stages(("ConvNeXt", "convnext"), widths[0], (widths, depths), finish)
+        Self::of_four_stages(
+            ("ConvNeXt", "convnext", LAYER_NORM_RATE),
+            widths[0],
+            (widths, depths),
+            finish,
+        )
     }
 
     pub fn swin(Swin { width, depths, heads, window, drop_path, rolls_first }: Swin) -> Self {
@@ -136,7 +152,12 @@ impl Architecture {
             let stage = stage.key("heads", heads[index]).key("size", window);
             with_drop_path(stage.flag("roll_first", rolls_first, true), index, depths, drop_path)
         };
-        Self::of_four_stages(("Swin", "swin"), width, (doubling(width), depths), finish)
+        Self::of_four_stages(
+            ("Swin", "swin", LAYER_NORM_RATE),
+            width,
+            (doubling(width), depths),
+            finish,
+        )
     }
 
     /// The first `rectified` stages have ReLU.
@@ -154,7 +175,7 @@ impl Architecture {
         }
         let last = 6 * stages[stages.len() - 1].0;
         sections.push(Section::new("mobilenet").key("filters", last).key("unit", "conv"));
-        Self { name: "MobileNetV3", sections, levels, neck_width: 64 }
+        Self { name: "MobileNetV3", sections, levels, neck_width: 64, rate: BATCH_NORM_RATE }
     }
 
     /// Adds the statistics by which the stem normalises each channel of the image.

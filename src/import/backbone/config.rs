@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 
 const KIND: Kind = Kind::config_file("the model's config");
+const PROCESSOR_FILE: &str = "preprocessor_config.json";
 const DOWNLOAD: &str = "download the model's whole folder again";
 
 pub struct Config {
@@ -44,6 +45,11 @@ impl Config {
         }
     }
 
+    /// transformers keeps the image's statistics in a file of their own.
+    pub fn processor_file(&self) -> Option<&'static str> {
+        (!self.json["architecture"].is_string()).then_some(PROCESSOR_FILE)
+    }
+
     fn of_timm(&self, name: &str) -> Result<Architecture> {
         let architecture = Architecture::of_timm(name).ok_or_else(|| self.unsupported(name))?;
         self.require(&json!({"model_args": {}}))?;
@@ -59,7 +65,7 @@ impl Config {
             _ => return Err(self.unsupported(name)),
         };
         self.require(&json!({"num_channels": 3}))?;
-        let processor = self.path.with_file_name("preprocessor_config.json");
+        let processor = self.path.with_file_name(PROCESSOR_FILE);
         if !processor.exists() {
             return Ok(architecture);
         }

@@ -12,16 +12,19 @@ mod weights;
 pub use weights::BackboneWeights;
 
 use super::metadata::{DEFAULT_SIDE, check_size};
-use crate::cfg::shipped::Family;
 use crate::error::{Error, Result};
 use crate::format::cfg::Cfg;
 use crate::format::safetensors::SafetensorsFile;
 use crate::geometry::Size;
 use crate::model::Model;
 use config::Config;
+use std::ffi::OsString;
 use std::path::Path;
 
+pub const CONFIG_FILE: &str = "config.json";
 const STRIDE: usize = 32;
+/// The new head is for COCO, like those of the shipped cfgs.
+const CLASSES: usize = 80;
 
 /// A published backbone under a new neck and head.
 #[derive(Debug)]
@@ -32,14 +35,29 @@ pub struct Backbone {
 
 impl Backbone {
     /// `path` is the model's folder, or its safetensors file. Fails unless the file fits the config.
-    pub fn open(path: &Path, size: Option<Size>, classes: usize) -> Result<Self> {
+    pub fn open(path: &Path, size: Option<Size>) -> Result<Self> {
         let size = check_size(size.unwrap_or(Size::new(DEFAULT_SIDE, DEFAULT_SIDE)), STRIDE)?;
         let file = SafetensorsFile::open(path)?;
-        let config = Config::read(&file.path.with_file_name("config.json"))?;
-        let backbone = Self::of_config(&config, size, classes)?;
+        let config = Config::read(&file.path.with_file_name(CONFIG_FILE))?;
+        let backbone = Self::of_config(&config, size, CLASSES)?;
         let remedy = "download both files again, from the same model";
         let weights = BackboneWeights::of_file(&backbone.model, file, remedy)?;
         weights.unused().map_or(Ok(backbone), |error| Err(error.remedy(remedy)))
+    }
+
+    /// Fails if the config is of an unsupported model. Otherwise names the one other file that is
+    /// read if the model has it.
+    pub fn optional_file(config: &Path) -> Result<Option<&'static str>> {
+        let config = Config::read(config)?;
+        config.architecture().map(|_| config.processor_file())
+    }
+
+    /// The name of a model that is given by its folder, its file or its name on the hub.
+    pub fn name(named: &Path) -> OsString {
+        // Resolving gives `.` and `..` a name.
+        let resolved = named.canonicalize().unwrap_or_default();
+        let name = if named.is_file() { named.file_stem() } else { named.file_name() };
+        name.or(resolved.file_name()).unwrap_or_default().to_owned()
     }
 
     fn of_config(config: &Config, size: Size, classes: usize) -> Result<Self> {
@@ -56,16 +74,11 @@ impl Backbone {
 /// The cfg of the backbone that `config` describes, under an anchor-free neck and head.
 fn detector_cfg(config: &Config, size: Size, classes: usize) -> Result<String> {
     let backbone = config.architecture()?;
-    let recipe = Family::V11.net_section();
-    let adapt = |line: &str| match line.split_once('=') {
-        Some(("width", _)) => format!("width={}\n", size.width),
-        Some(("height", _)) => format!("height={}\n", size.height),
-        _ => {
-            line.replace("YOLO11.", &format!("{}, under a new neck and head.", backbone.name))
-                + "\n"
-        }
-    };
-    let mut text: String = recipe.trim_end().lines().map(adapt).collect();
+    let mut text = include_str!("net.cfg")
+        .replace("{backbone}", backbone.name)
+        .replace("{layers}", &backbone.sections.len().to_string())
+        .replace("{width}", &size.width.to_string())
+        .replace("{height}", &size.height.to_string());
     let neck = neck::sections(&backbone, classes);
     for (index, section) in backbone.sections.iter().chain(&neck).enumerate() {
         let note = match backbone.levels.iter().position(|&level| level == index) {
@@ -73,6 +86,9 @@ fn detector_cfg(config: &Config, size: Size, classes: usize) -> Result<String> {
             None => String::new(),
         };
         text += &format!("\n# Layer {index}{note}\n{section}");
+        if index < backbone.sections.len() {
+            text += &format!("learning_rate={}\n", backbone.rate);
+        }
     }
     Ok(text)
 }

@@ -95,6 +95,16 @@ fn stochastic_depth_rises_evenly_over_all_stages() {
 }
 
 #[test]
+fn the_backbone_learns_more_slowly_than_the_new_layers() {
+    for name in ["resnet18", "mobilenetv3_small_100", "swin_tiny_patch4_window7_224"] {
+        let model = of_timm(name);
+        let (backbone, new) = model.layers.split_at(last_stage(&model) + 1);
+        assert!(backbone.iter().all(|layer| (0.01..=0.5).contains(&layer.control.rate)), "{name}");
+        assert!(new.iter().all(|layer| layer.control.rate == 1.0), "{name}");
+    }
+}
+
+#[test]
 fn the_stem_normalises_as_the_config_says() {
     let statistics = json!({"mean": [0, 0, 0], "std": [1, 1, 0.5]});
     let config = json!({"architecture": "resnet18", "pretrained_cfg": statistics});

@@ -7,7 +7,7 @@ mod metrics;
 mod pictures;
 
 use super::bar::Bar;
-use super::tuning::TuningProgress;
+use super::progress::PercentProgress;
 use super::{budget, figures, network, warn};
 use crate::error::{Result, Warning};
 use crate::format::findings::{BAD_IMAGES, Findings, Problem};
@@ -98,7 +98,7 @@ pub struct Reporter<'a> {
     wants_to_stop: &'a dyn Fn() -> bool,
     timetable: Timetable,
     console: Console,
-    tuning: TuningProgress,
+    tuning: PercentProgress,
     bar: Option<TrainingBar>,
     charts: Charts,
     /// Whether the chart in the working folder is that of the run being resumed.
@@ -142,7 +142,7 @@ impl<'a> Reporter<'a> {
             wants_to_stop,
             timetable: timetable.clone(),
             console: Console::new(job.model.clone(), options.iou_thresh),
-            tuning: TuningProgress::default(),
+            tuning: PercentProgress::of_tuning(),
             bar: None,
             charts: Charts::open(options, &job.model, timetable.iterations, &names.base)?,
             inherits_chart: starting_point.is_last_checkpoint(names),

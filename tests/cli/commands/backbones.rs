@@ -12,7 +12,7 @@ const QUERY: &str = "swin.encoder.layers.0.blocks.0.attention.self.query";
 const WIDTH: usize = 4;
 
 /// A classifier as transformers saves it, with one block in each stage, and windows of 2.
-fn swin() -> Tensors {
+pub fn swin() -> Tensors {
     let mut tensors = Tensors::new();
     let mut module = |name: &str, shape: &[usize], value: f32| {
         tensors.insert(format!("swin.{name}.weight"), (shape.to_vec(), value));
@@ -50,7 +50,7 @@ fn swin() -> Tensors {
     tensors
 }
 
-fn project(tensors: &Tensors) -> Project {
+pub fn project(tensors: &Tensors) -> Project {
     let project = Project::empty();
     let config = json!({"model_type": "swin", "embed_dim": WIDTH, "depths": [1, 1, 1, 1],
         "num_heads": [1, 1, 1, 1], "window_size": 2, "drop_path_rate": 0.1});
@@ -97,8 +97,7 @@ fn training_starts_alike_from_the_folder_its_file_and_its_import() {
     project.succeed("import swin.v1 -size 64");
     let edits = [
         ("classes=80", "classes=1"),
-        ("batch=64", "batch=2"),
-        ("subdivisions=4", "subdivisions=1"),
+        ("batch=8", "batch=2"),
         ("\nepochs=100", "\nepochs=1"),
         ("freeze=0", "freeze=2"),
     ];

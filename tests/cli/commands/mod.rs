@@ -1,6 +1,6 @@
 //! The commands that do not train.
 
-mod backbones;
+pub mod backbones;
 #[cfg(feature = "opencv")]
 mod demo;
 mod full_disk;
@@ -8,7 +8,7 @@ mod map;
 mod modern;
 mod outputs;
 mod published;
-mod squares;
+pub mod squares;
 mod test;
 mod tools;
 mod usage;

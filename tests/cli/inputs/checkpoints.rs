@@ -207,7 +207,7 @@ fn flags_size_a_checkpoint_and_never_a_cfg() {
         ("detect best.pt images/0.png conf=0.5", "did you mean `-thresh 0.5`?"),
         ("detector test best.pt images", "DATA is missing"),
         ("average best.pt b.pt best.pt", "b.pt: a checkpoint cannot be written"),
-        ("detector train obj.data yolo11s.pt", "no model is downloaded"),
+        ("detector train obj.data yolo11s.pt", "no .pt is downloaded by name"),
         ("val best.pt", "`darknet detector map`"),
         ("predict best.pt", "`darknet detect`"),
     ] {

@@ -1,0 +1,128 @@
+//! HTTP requests, with the system's certificates and proxy. The hub's token goes to the hub alone.
+
+use super::checksum::{Checksum, is_hexadecimal};
+use super::settings::{Settings, origin_of};
+use crate::error::{Error, Result};
+use std::path::PathBuf;
+use std::sync::Arc;
+use ureq::http::{Response, StatusCode, Uri};
+use ureq::tls::{RootCerts, TlsConfig};
+use ureq::{Agent, Body};
+
+const MAX_REDIRECTS: u32 = 10;
+
+pub struct Client<'a> {
+    agent: Agent,
+    settings: &'a Settings,
+}
+
+/// An answer whose body has not been read.
+pub struct Reply {
+    /// The address that was asked for, as messages show it.
+    pub address: PathBuf,
+    pub status: StatusCode,
+    pub body: Body,
+    /// What the hub says of the file. Other servers are not asked.
+    pub checksum: Option<Checksum>,
+    pub commit: Option<String>,
+}
+
+impl<'a> Client<'a> {
+    pub fn new(settings: &'a Settings) -> Self {
+        #[expect(deprecated, reason = "the other provider adds minutes of C to every user's build")]
+        let provider = rustls::crypto::ring::default_provider();
+        let tls = TlsConfig::builder()
+            .root_certs(RootCerts::PlatformVerifier)
+            .unversioned_rustls_crypto_provider(Arc::new(provider));
+        let timeout = Some(settings.timeout);
+        let config = Agent::config_builder()
+            .tls_config(tls.build())
+            .user_agent(concat!("darknet/", env!("CARGO_PKG_VERSION")))
+            .accept_encoding("identity")
+            .http_status_as_error(false)
+            .timeout_resolve(timeout)
+            .timeout_connect(timeout)
+            .timeout_per_read(timeout)
+            .timeout_per_write(timeout);
+        Self { agent: config.build().new_agent(), settings }
+    }
+
+    /// Fails only if no answer comes.
+    pub fn get(&self, address: &str) -> Result<Reply> {
+        let (shown, origin) = (shown(address), &self.settings.origin);
+        let https_only = address.to_lowercase().starts_with("https:");
+        let (mut next, mut checksum, mut commit) = (address.to_owned(), None, None);
+        for _ in 0..MAX_REDIRECTS {
+            let is_hub = origin_of(&next).is_some_and(|own| own.eq_ignore_ascii_case(origin));
+            let response =
+                self.request(&next, is_hub, https_only).map_err(|e| e.in_file(&shown))?;
+            let header = |name| response.headers().get(name)?.to_str().ok().filter(|_| is_hub);
+            let etag = header("x-linked-etag").or_else(|| header("etag"));
+            let etag = etag.map(|etag| etag.trim_start_matches("W/").trim_matches('"'));
+            checksum = checksum.or(etag.and_then(Checksum::parse));
+            commit = commit.or(header("x-repo-commit").filter(|c| is_commit(c)).map(String::from));
+            match header("location").filter(|_| response.status().is_redirection()) {
+                Some(path) if path.starts_with('/') => next = format!("{origin}{path}"),
+                Some(elsewhere) => next = elsewhere.to_owned(),
+                None => {
+                    let (status, body) = (response.status(), response.into_body());
+                    return Ok(Reply { address: shown, status, body, checksum, commit });
+                }
+            }
+        }
+        Err(failure(&ureq::Error::TooManyRedirects).in_file(&shown))
+    }
+
+    /// The hub's redirects are left to the caller, since they carry the checksum.
+    fn request(&self, address: &str, is_hub: bool, https_only: bool) -> Result<Response<Body>> {
+        if is_hub && self.settings.is_offline {
+            let error = Error::new("HF_HUB_OFFLINE is set, and the cache does not have this");
+            return Err(error.remedy("unset it, or name a copy that you have"));
+        }
+        let config = self.agent.get(address).config().https_only(https_only);
+        let request = config.max_redirects(if is_hub { 0 } else { MAX_REDIRECTS }).build();
+        let request = match self.settings.token().filter(|_| is_hub) {
+            Some(token) => request.header("authorization", format!("Bearer {token}")),
+            None => request,
+        };
+        request.call().map_err(|cause| failure(&cause))
+    }
+}
+
+impl Reply {
+    pub fn successful(self) -> Result<Self> {
+        let remedy = match self.status.as_u16() {
+            200 => return Ok(self),
+            429 | 500.. => "try again later",
+            _ => "check the address, or download the file another way and name your copy",
+        };
+        let error = Error::new(format!("the server answered {}", self.status));
+        Err(error.in_file(&self.address).remedy(remedy))
+    }
+}
+
+pub fn is_commit(text: &str) -> bool {
+    text.len() == 40 && is_hexadecimal(text)
+}
+
+fn failure(cause: &ureq::Error) -> Error {
+    let remedy = match cause {
+        ureq::Error::Http(_) | ureq::Error::BadUri(_) => {
+            "check the address, and write each space in it as %20"
+        }
+        _ => {
+            "check the network, HTTPS_PROXY and the certificates (SSL_CERT_FILE), or download it \
+             on another machine and name your copy"
+        }
+    };
+    Error::new(format!("cannot download this: {cause}")).remedy(remedy)
+}
+
+/// Leaves out the password and the query, which may be secrets.
+fn shown(address: &str) -> PathBuf {
+    let show = |uri: Uri| {
+        let host = uri.authority()?.as_str().rsplit('@').next()?;
+        Some(format!("{}://{host}{}", uri.scheme()?, uri.path()))
+    };
+    address.parse().ok().and_then(show).unwrap_or_else(|| "the address".to_owned()).into()
+}
