@@ -5,7 +5,7 @@ use super::settings::{Settings, origin_of};
 use crate::error::{Error, Result};
 use std::path::PathBuf;
 use std::sync::Arc;
-use ureq::http::{Response, StatusCode, Uri};
+use ureq::http::{Method, Response, StatusCode, Uri};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
@@ -22,7 +22,7 @@ pub struct Reply {
     pub address: PathBuf,
     pub status: StatusCode,
     pub body: Body,
-    /// What the hub says of the file. Other servers are not asked.
+    /// What the hub says of the file. Other servers are not believed.
     pub checksum: Option<Checksum>,
     pub commit: Option<String>,
 }
@@ -47,39 +47,58 @@ impl<'a> Client<'a> {
         Self { agent: config.build().new_agent(), settings }
     }
 
-    /// Fails only if no answer comes.
+    pub fn is_hub(&self, address: &str) -> bool {
+        origin_of(address).is_some_and(|own| own.eq_ignore_ascii_case(&self.settings.origin))
+    }
+
+    /// Asks the hub for a file's checksum and commit. Some mirrors state them only in this answer.
+    pub fn head(&self, address: &str) -> Result<Reply> {
+        self.follow(&Method::HEAD, address)
+    }
+
     pub fn get(&self, address: &str) -> Result<Reply> {
+        self.follow(&Method::GET, address)
+    }
+
+    /// Fails only if no answer comes.
+    fn follow(&self, method: &Method, address: &str) -> Result<Reply> {
         let (shown, origin) = (shown(address), &self.settings.origin);
         let https_only = address.to_lowercase().starts_with("https:");
         let (mut next, mut checksum, mut commit) = (address.to_owned(), None, None);
         for _ in 0..MAX_REDIRECTS {
-            let is_hub = origin_of(&next).is_some_and(|own| own.eq_ignore_ascii_case(origin));
+            let is_hub = self.is_hub(&next);
             let response =
-                self.request(&next, is_hub, https_only).map_err(|e| e.in_file(&shown))?;
+                self.request(method, &next, https_only).map_err(|e| e.in_file(&shown))?;
             let header = |name| response.headers().get(name)?.to_str().ok().filter(|_| is_hub);
             let etag = header("x-linked-etag").or_else(|| header("etag"));
             let etag = etag.map(|etag| etag.trim_start_matches("W/").trim_matches('"'));
             checksum = checksum.or(etag.and_then(Checksum::parse));
             commit = commit.or(header("x-repo-commit").filter(|c| is_commit(c)).map(String::from));
-            match header("location").filter(|_| response.status().is_redirection()) {
-                Some(path) if path.starts_with('/') => next = format!("{origin}{path}"),
-                Some(elsewhere) => next = elsewhere.to_owned(),
-                None => {
-                    let (status, body) = (response.status(), response.into_body());
-                    return Ok(Reply { address: shown, status, body, checksum, commit });
+            let mut status = response.status();
+            if let Some(location) = header("location").filter(|_| status.is_redirection()) {
+                next = format!("{}{location}", if location.starts_with('/') { origin } else { "" });
+                if method == Method::GET || self.is_hub(&next) {
+                    continue;
                 }
+                // The hub has the file in its storage, whose signed addresses may refuse HEAD.
+                status = StatusCode::OK;
             }
+            let body = response.into_body();
+            return Ok(Reply { address: shown, status, body, checksum, commit });
         }
         Err(failure(&ureq::Error::TooManyRedirects).in_file(&shown))
     }
 
     /// The hub's redirects are left to the caller, since they carry the checksum.
-    fn request(&self, address: &str, is_hub: bool, https_only: bool) -> Result<Response<Body>> {
+    fn request(&self, method: &Method, address: &str, https_only: bool) -> Result<Response<Body>> {
+        let is_hub = self.is_hub(address);
         if is_hub && self.settings.is_offline {
             let error = Error::new("HF_HUB_OFFLINE is set, and the cache does not have this");
             return Err(error.remedy("unset it, or name a copy that you have"));
         }
-        let config = self.agent.get(address).config().https_only(https_only);
+        let request =
+            if method == Method::HEAD { self.agent.head(address) } else { self.agent.get(address) };
+        let config = request.config().https_only(https_only);
         let request = config.max_redirects(if is_hub { 0 } else { MAX_REDIRECTS }).build();
         let request = match self.settings.token().filter(|_| is_hub) {
             Some(token) => request.header("authorization", format!("Bearer {token}")),
@@ -119,7 +138,7 @@ fn failure(cause: &ureq::Error) -> Error {
 }
 
 /// Leaves out the password and the query, which may be secrets.
-fn shown(address: &str) -> PathBuf {
+pub fn shown(address: &str) -> PathBuf {
     let show = |uri: Uri| {
         let host = uri.authority()?.as_str().rsplit('@').next()?;
         Some(format!("{}://{host}{}", uri.scheme()?, uri.path()))

@@ -70,14 +70,13 @@ impl Repository<'_> {
         Some(text.trim().to_owned()).filter(|commit| is_commit(commit))
     }
 
-    fn get(&self, revision: &str, file: &str) -> Result<Reply> {
-        let (endpoint, name) = (&self.settings.endpoint, self.name);
-        self.client.get(&format!("{endpoint}/{name}/resolve/{revision}/{file}"))
+    fn address(&self, revision: &str, file: &str) -> String {
+        format!("{}/{}/resolve/{revision}/{file}", self.settings.endpoint, self.name)
     }
 
     /// The cache answers if the hub does not.
     fn latest_commit(&self) -> Result<String> {
-        let reply = match self.get(BRANCH, CONFIG_FILE) {
+        let reply = match self.client.head(&self.address(BRANCH, CONFIG_FILE)) {
             // The hub answers 401 for a model that does not exist, as for a private one.
             Ok(Reply { status, .. }) if matches!(status.as_u16(), 401 | 403 | 404) => {
                 let cause = format!("there is no folder {0}, and no model {0} at", self.name);
@@ -123,13 +122,14 @@ impl Repository<'_> {
         } else if absence.exists() {
             return Ok(false);
         }
-        let reply = match self.get(commit, file)? {
+        let address = self.address(commit, file);
+        let reply = match self.client.head(&address)? {
             reply if reply.status == 404 => return write(&absence, "").map(|()| false),
             reply => reply.successful()?,
         };
-        let checksum = reply.checksum.clone().ok_or_else(|| not_a_hub(&reply.address))?;
+        let checksum = reply.checksum.ok_or_else(|| not_a_hub(&reply.address))?;
         let blob = Path::new("blobs").join(checksum.to_string());
-        self.downloader.save(reply, &self.cache.join(&blob), Some(&checksum))?;
+        self.downloader.save(&self.client, &address, &self.cache.join(&blob), Some(&checksum))?;
         os::create_folder_of(&link)?;
         // As in the hub's libraries, a disk without links gets the file itself.
         if std::os::unix::fs::symlink(Path::new("../..").join(&blob), &link).is_err()

@@ -16,7 +16,7 @@ use crate::error::{Error, Result, Warning};
 use crate::report::warn;
 use crate::session::Weights;
 use checksum::Checksum;
-use client::Client;
+use client::{Client, shown};
 use settings::Settings;
 use std::path::{Path, PathBuf};
 use xxhash_rust::xxh3::xxh3_64;
@@ -80,17 +80,16 @@ impl Downloader<'_> {
         let settings = Settings::from_environment()?;
         let folder = format!("{:016x}", xxh3_64(address.as_bytes()));
         let path = settings.downloads()?.join(folder).join(file_name(address));
-        if checksum.as_ref().is_some_and(|checksum| checksum.matches(&path)) {
-            return Ok(path);
-        }
-        let reply = Client::new(&settings).get(address)?.successful()?;
-        let checksum = checksum.or(reply.checksum.clone());
-        let shown = reply.address.clone();
-        self.save(reply, &path, checksum.as_ref())?;
+        let client = Client::new(&settings);
+        let checksum = match checksum {
+            None if client.is_hub(address) => client.head(address)?.successful()?.checksum,
+            stated => stated,
+        };
+        self.save(&client, address, &path, checksum.as_ref())?;
         if checksum.is_none() {
             let found = Checksum::sha256_of(&path)?;
             let warning = Warning::new("there is no checksum to check this download against");
-            warn(&warning.in_file(&shown).remedy(format!(
+            warn(&warning.in_file(&shown(address)).remedy(format!(
                 "if you trust this copy, add #sha256={found} to the address, and it will be reused"
             )));
         }

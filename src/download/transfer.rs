@@ -1,8 +1,8 @@
-//! Saves the body of a reply. It gets its name only once it is whole and checked.
+//! Saves a download. It gets its name only once it is whole and checked.
 
 use super::Downloader;
 use super::checksum::Checksum;
-use super::client::Reply;
+use super::client::{Client, Reply};
 use crate::error::{Error, Result};
 use crate::os::{self, FileLock, StagedFile, errln};
 use crate::report::progress::PercentProgress;
@@ -17,7 +17,14 @@ const LOCK_POLL: Duration = Duration::from_millis(100);
 const CACHE_REMEDY: &str = "HF_HOME moves the cache of backbones, and XDG_CACHE_HOME every cache";
 
 impl Downloader<'_> {
-    pub(super) fn save(self, reply: Reply, path: &Path, checksum: Option<&Checksum>) -> Result<()> {
+    /// Nothing is fetched if `path` has that checksum already.
+    pub(super) fn save(
+        self,
+        client: &Client<'_>,
+        address: &str,
+        path: &Path,
+        checksum: Option<&Checksum>,
+    ) -> Result<()> {
         let is_saved = || checksum.is_some_and(|checksum| checksum.matches(path));
         if is_saved() {
             return Ok(());
@@ -27,6 +34,7 @@ impl Downloader<'_> {
         if is_saved() {
             return Ok(());
         }
+        let reply = client.get(address)?.successful()?;
         let (address, mut received) = (reply.address.clone(), Ok(()));
         let staged = StagedFile::write(path, |to| {
             received = self.receive(reply, path, to);

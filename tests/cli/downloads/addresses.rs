@@ -100,7 +100,7 @@ fn the_token_goes_with_an_address_on_the_hub_and_no_other() {
         let requests = server.take_requests();
         (requests.iter().filter(|head| head.contains("Bearer hf_secret")).count(), requests.len())
     };
-    assert_eq!([with_token(&user.hub), with_token(&server)], [(2, 2), (0, 3)]);
+    assert_eq!([with_token(&user.hub), with_token(&server)], [(4, 4), (0, 3)]);
 }
 
 #[test]

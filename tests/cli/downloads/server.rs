@@ -36,8 +36,18 @@ impl Server {
         let request = lines.take_while(|line| !line.is_empty()).collect::<Vec<_>>().join("\n");
         let answer_for = |target| self.answers.lock().get(target).cloned();
         let bytes = request.split(' ').nth(1).and_then(answer_for);
+        let mut bytes = bytes.unwrap_or_else(|| answer(404, &[], b""));
+        let head = bytes.windows(4).position(|four| four == b"\r\n\r\n").map_or(0, |at| at + 4);
+        if request.starts_with("HEAD ") {
+            bytes.truncate(head);
+        } else {
+            // As on some mirrors of the hub, only the answer to HEAD has the headers `X-...`.
+            let lines = bytes[..head].split_inclusive(|&byte| byte == b'\n');
+            let kept: Vec<_> = lines.filter(|line| !line.starts_with(b"X-")).collect();
+            bytes = [&kept.concat(), &bytes[head..]].concat();
+        }
         self.requests.lock().push(request);
-        _ = client.write_all(&bytes.unwrap_or_else(|| answer(404, &[], b"")));
+        _ = client.write_all(&bytes);
     }
 
     /// From now on, a request for `target` gets these bytes, and then the connection is closed.
