@@ -105,7 +105,8 @@ def test_three_lines_train_a_backbone_from_the_hub(monkeypatch, tmp_path):
         theirs = darknet.init(images, backbone=BACKBONE, size=64, out_dir=tmp_path / "theirs")
     shutil.rmtree(tmp_path / "hub")
 
-    source = re.findall(r"```python\n(.*?)```", (ROOT / "docs/fine-tuning.md").read_text(), re.S)[0]
+    guide = (ROOT / "docs/fine-tuning.md").read_text()
+    source = re.findall(r"```python\n(.*?)```", guide, re.DOTALL)[0]
     source = re.sub(r'backbone="[^"]*"', f'backbone="{BACKBONE}", size=64, epochs=15', source)
     monkeypatch.chdir(tmp_path)
     exec(source, names := {})  # noqa: S102

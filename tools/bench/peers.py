@@ -126,7 +126,9 @@ def main() -> None:
     net = read_cfg(arguments.cfg)[0]
     shape = [net.integer(key, 1) for key in ("batch", "channels", "height", "width")]
     images = np.random.default_rng(0).random(shape, np.float32)
-    job = Job(arguments.cfg, images, arguments.threads, arguments.task == "train", arguments.backbone)
+    job = Job(
+        arguments.cfg, images, arguments.threads, arguments.task == "train", arguments.backbone
+    )
     print(shape[0] * steps_per_second(PEERS[arguments.peer](job), arguments.seconds))
 
 
