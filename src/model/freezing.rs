@@ -82,7 +82,7 @@ impl Model {
         }
         Update {
             max_loss_scale: self.loss_scales().most,
-            losses: 0,
+            is_loss: Vec::new(),
             optimizer: self.recipe.optimizer,
             tensors: trainables.into_iter().flatten().collect(),
             max_norm: self.recipe.max_norm,

@@ -228,7 +228,7 @@ impl Blueprint {
         }
         let (training, floats) = (self.workload.training.as_ref(), model.parameters.floats);
         let trained = training.map_or(0, |_| model.parameters.trained_floats());
-        let losses = loss_floats(model, &self.workload);
+        let losses = is_loss(model, &self.workload).len();
         capacity.stores = Store::ALL.map(|store| match store {
             Store::Parameters => floats,
             Store::Gradients => trained,
@@ -259,13 +259,21 @@ fn program_kinds(model: &Model, workload: &Workload) -> Vec<ProgramKind> {
     program_kinds
 }
 
-fn loss_floats(model: &Model, workload: &Workload) -> usize {
+/// For each float of `Store::Losses`, whether its head's printed loss depends on it.
+fn is_loss(model: &Model, workload: &Workload) -> Vec<bool> {
     let mini_batches = workload.training.as_ref().map_or(0, |training| training.mini_batches);
-    mini_batches * model.trained_heads().count() * LossSums::FLOATS
+    let of_heads = model.trained_heads().flat_map(|(_, head)| {
+        (0..LossSums::FLOATS).map(|index| {
+            let mut sums = LossSums([1.0; LossSums::FLOATS]);
+            sums.0[index] = f32::NAN;
+            head.printed_loss(&sums).is_nan()
+        })
+    });
+    of_heads.collect::<Vec<_>>().repeat(mini_batches)
 }
 
 fn update_program(model: &Model, workload: &Workload, iteration: u64) -> Lowered {
-    let update = Update { losses: loss_floats(model, workload), ..model.update(iteration) };
+    let update = Update { is_loss: is_loss(model, workload), ..model.update(iteration) };
     let step = Step { op: Op::Update(update), layer: 0, pass: Pass::Update };
     let program = Program { buffers: Vec::new(), steps: vec![step] };
     Lowered { program, heads: Vec::new(), outputs: Vec::new() }

@@ -20,12 +20,17 @@ pub struct Update {
     pub average: bool,
     /// The most to which a backend that scales the loss may raise that scale after the step.
     pub max_loss_scale: f32,
-    /// The floats of `Store::Losses`. Heads zero a box's gradient that is not finite, so the
-    /// gradients alone do not show a bad step.
-    pub losses: usize,
+    /// For each float of `Store::Losses`, whether it is part of a loss, and not a mere statistic.
+    /// Heads zero a box's gradient that is not finite, so the gradients alone do not show a bad step.
+    pub is_loss: Vec<bool>,
 }
 
 impl Update {
+    /// `sums` is `Store::Losses`.
+    pub fn has_finite_losses(&self, sums: &[f32]) -> bool {
+        self.is_loss.iter().zip(sums).all(|(is_loss, sum)| !is_loss || sum.is_finite())
+    }
+
     /// The factor that clips gradients whose squares add up to `squares`.
     pub fn clipping_factor(&self, squares: f64) -> f64 {
         (f64::from(self.max_norm) / (squares.sqrt() + 1e-6)).min(1.0)

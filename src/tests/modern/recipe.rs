@@ -86,7 +86,7 @@ impl Case {
         };
         Update {
             max_loss_scale: 1024.0,
-            losses: 0,
+            is_loss: Vec::new(),
             optimizer: recipe.optimizer,
             tensors: learned.into_iter().map(trainable).collect(),
             max_norm: recipe.max_norm,

@@ -62,9 +62,10 @@ pub fn step<V: Vector>(context: &mut Context<'_>, update: &Update) {
     // SAFETY: no task is running, and the two stores do not overlap.
     let (losses, outcome) = unsafe {
         let whole = |store, floats| context.store(store, 0, floats).slice_mut(floats);
-        (whole(Store::Losses, update.losses), whole(Store::Outcome, 1 + update.losses))
+        let sums = update.is_loss.len();
+        (whole(Store::Losses, sums), whole(Store::Outcome, 1 + sums))
     };
-    let is_finite = squares.is_finite() && losses.iter().all(|loss| loss.is_finite());
+    let is_finite = squares.is_finite() && update.has_finite_losses(losses);
     let skip = scalars.skip != 0 || !is_finite;
     outcome[0] = f32::from(skip);
     outcome[1..].copy_from_slice(losses);

@@ -15,7 +15,8 @@ impl Encoder<'_> {
         let optimizer = self.optimizer(update, &table, blocks);
         let (scalars, grid) = (self.layout.scalars, Grid::of_blocks(blocks));
         let begin = Launch::new(c"begin_update", Grid::of_blocks(1)).with(optimizer).with(scalars);
-        self.launch(begin.with(self.layout.float(Store::Losses, 0)).with(update.losses as u32));
+        let (sums, is_loss) = (self.layout.float(Store::Losses, 0), self.table(&update.is_loss));
+        self.launch(begin.with(sums).with(is_loss).with(update.is_loss.len() as u32));
         if blocks > 0 {
             self.launch(Launch::new(c"check_gradients", grid).with(optimizer));
             if update.max_norm.is_finite() {

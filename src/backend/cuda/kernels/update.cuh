@@ -74,14 +74,15 @@ DEVICE double norm_of_blocks(const double* squares, uint32_t count) {
 }
 
 // One block.
-KERNEL begin_update(Optimizer optimizer, const Scalars* scalars, float* losses, uint32_t count) {
+KERNEL begin_update(Optimizer optimizer, const Scalars* scalars, float* losses, const uint8_t* is_loss,
+                    uint32_t count) {
     if (threadIdx.x == 0) {
         *optimizer.skipped = scalars->skip ? 1.0f : 0.0f;
         *optimizer.clipping = 1.0f;
     }
     __syncthreads();
     for_each_index(count, [&](size_t i) {
-        if (!is_finite(losses[i])) *optimizer.skipped = 1.0f;
+        if (is_loss[i] && !is_finite(losses[i])) *optimizer.skipped = 1.0f;
         optimizer.skipped[1 + i] = losses[i];
         losses[i] = 0.0f;
     });

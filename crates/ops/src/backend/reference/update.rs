@@ -11,7 +11,7 @@ pub fn step(update: &Update, scalars: &Scalars, stores: &mut Stores) {
     let indices = params.flat_map(|param| param.range());
     let gradients = stores.get(Store::Gradients);
     let finite = scalars.skip == 0
-        && stores.get(Store::Losses)[..update.losses].iter().all(|loss| loss.is_finite())
+        && update.has_finite_losses(stores.get(Store::Losses))
         && indices.clone().all(|i| gradients[i].is_finite());
     if finite {
         clip(update, stores.get_mut(Store::Gradients));
@@ -33,7 +33,7 @@ pub fn step(update: &Update, scalars: &Scalars, stores: &mut Stores) {
     indices.for_each(|i| gradients[i] = 0.0);
     let [losses, outcome] = stores.split([Store::Losses, Store::Outcome]);
     outcome[0] = f32::from(!finite);
-    (0..update.losses).for_each(|i| outcome[1 + i] = std::mem::take(&mut losses[i]));
+    (0..update.is_loss.len()).for_each(|i| outcome[1 + i] = std::mem::take(&mut losses[i]));
 }
 
 fn clip(update: &Update, gradients: &mut [f32]) {

@@ -91,7 +91,7 @@ fn large_matrices(b: &mut Builder) {
         rolling,
         average: false,
         max_loss_scale: 1024.0,
-        losses: 0,
+        is_loss: Vec::new(),
     }));
 }
 
@@ -113,7 +113,9 @@ fn update(b: &mut Builder, Setting { optimizer, average, max_norm, fault }: Sett
 
     // More than one block of a GPU's threads.
     let losses = 300;
+    let statistic = losses - 2;
     b.data.stores[Store::Losses as usize] = (0..losses).map(|i| i as f32 + 0.5).collect();
+    b.data.stores[Store::Losses as usize][statistic] = f32::INFINITY;
     let gradients = &mut b.data.stores[Store::Gradients as usize];
     match fault {
         Fault::None => {}
@@ -125,8 +127,7 @@ fn update(b: &mut Builder, Setting { optimizer, average, max_norm, fault }: Sett
     }
     b.data.stores[Store::Outcome as usize] = vec![f32::from(fault == Fault::None); 1 + losses];
     b.compare("the flag of a skipped step".into(), Store::Outcome, 0..1, false);
-    let finite = losses - usize::from(fault == Fault::NanLoss);
-    b.compare("the reported losses".into(), Store::Outcome, 1..1 + finite, false);
+    b.compare("the reported losses".into(), Store::Outcome, 1..1 + statistic, false);
     b.compare("the cleared losses".into(), Store::Losses, 0..losses, false);
     b.pass = Pass::Update;
     b.push(Op::Update(Update {
@@ -136,6 +137,6 @@ fn update(b: &mut Builder, Setting { optimizer, average, max_norm, fault }: Sett
         rolling,
         average,
         max_loss_scale: 1024.0,
-        losses,
+        is_loss: (0..losses).map(|index| index != statistic).collect(),
     }));
 }
