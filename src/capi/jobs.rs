@@ -24,7 +24,7 @@ use crate::train::{Ending, Hardware, Progress, Summary, TrainOptions};
 use serde_json::{Value, json};
 use std::cell::Cell;
 use std::ffi::{CString, c_char, c_int};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::{AtomicI32, Ordering};
 
 /// The size of `darknet_job` in the first version of the header.
@@ -262,11 +262,8 @@ impl ValidJob {
         self.stopped_by_callback.get() || flag.is_some_and(|flag| flag.load(Ordering::Relaxed) != 0)
     }
 
-    /// The file for `weights`, which may be an address or the name of a published model.
-    fn weights_file(&self, weights: Option<&Path>) -> Result<Option<PathBuf>> {
-        let should_stop = &|| self.should_stop();
-        let downloader = Downloader { quiet: self.job.quiet != 0, should_stop };
-        weights.map(|named| downloader.weights(named)).transpose()
+    fn download<T>(&self, fetch: impl FnOnce(Downloader<'_>) -> Result<T>) -> Result<T> {
+        fetch(Downloader { quiet: self.job.quiet != 0, should_stop: &|| self.should_stop() })
     }
 
     fn train(&self) -> Result<Value> {
@@ -274,8 +271,11 @@ impl ValidJob {
         let job = &self.job;
         let defaults = training_options(job.data, job.cfg, job.weights)?;
         let (thresh, iou_thresh) = self.thresholds(defaults.thresh, defaults.iou_thresh)?;
+        let (cfg, weights) =
+            self.download(|d| d.network(&defaults.cfg, defaults.weights.as_deref()))?;
         let options = TrainOptions {
-            weights: self.weights_file(defaults.weights.as_deref())?,
+            cfg,
+            weights,
             hardware: hardware(&self.gpus()),
             threads: if_positive(job.threads),
             quiet: job.quiet != 0,
@@ -298,8 +298,11 @@ impl ValidJob {
         let job = &self.job;
         let inference =
             model_options(job.cfg, job.weights, device(self.gpus()[0], if_positive(job.threads)))?;
+        let (cfg, weights) =
+            self.download(|d| d.network(&inference.cfg, inference.weights.as_deref()))?;
         let inference = InferenceOptions {
-            weights: self.weights_file(inference.weights.as_deref())?,
+            cfg,
+            weights,
             quiet: job.quiet != 0,
             letter_box: job.letter_box != 0,
             ..inference
@@ -354,8 +357,8 @@ impl ValidJob {
     fn import(&self) -> Result<Value> {
         self.flush_unless_quiet();
         let (job, size) = (&self.job, self.size()?);
-        let checkpoint = self.weights_file(job.weights.optional_path())?;
-        let checkpoint = checkpoint.ok_or_else(|| null_arg("the checkpoint"))?;
+        let checkpoint = job.weights.path("the checkpoint")?;
+        let checkpoint = self.download(|downloader| downloader.path(checkpoint))?;
         let folder = job.out_dir.optional_path().unwrap_or(Path::new(""));
         let outcome = import::run(&checkpoint, folder, size, false)?;
         if job.quiet == 0 {

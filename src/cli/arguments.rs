@@ -4,7 +4,7 @@ use super::flags::{Flag, IfUnused, ValueType};
 use super::words::{OPERAND_EXTENSIONS, SplitWords};
 use super::{COMMANDS, Command, suggest};
 use crate::commands::json_output::Destination;
-use crate::download::Downloader;
+use crate::download::{Downloader, local_name};
 use crate::error::{Error, Result, Warning};
 use crate::format::list::has_extension;
 use crate::format::pytorch::is_checkpoint;
@@ -103,9 +103,13 @@ impl Arguments {
             if name == "WEIGHTS" && self.optional(name).is_none() {
                 // A checkpoint in the place of CFG is also the weights, unless others follow it.
                 let names_weights = |word: &OsString| {
-                    has_extension(word.as_ref(), &["weights"]) || is_checkpoint(word.as_ref())
+                    let name = local_name(word.as_ref());
+                    has_extension(name, &["weights"]) || is_checkpoint(name)
                 };
-                let cfg = self.optional("CFG").filter(|cfg| is_checkpoint(cfg)).map(OsString::from);
+                let cfg = self
+                    .optional("CFG")
+                    .filter(|cfg| is_checkpoint(local_name(cfg)))
+                    .map(OsString::from);
                 let cfg = cfg.filter(|_| {
                     !usage_form.contains("...") && !words.peek().is_some_and(names_weights)
                 });
@@ -124,6 +128,16 @@ impl Arguments {
         words.next().map_or(Ok(()), |word| {
             Err(Error::new(format!("`{}` is one word too many", word.display())).remedy(usage))
         })
+    }
+
+    /// Downloads a CFG that is an address. The file takes its place, and that of equal WEIGHTS.
+    pub fn fetch_cfg(&mut self) -> Result<()> {
+        let Some(named) = self.optional("CFG").map(Path::to_owned) else { return Ok(()) };
+        let file = Downloader::VERBOSE.path(&named)?;
+        for (_, word) in self.operands.iter_mut().filter(|(_, word)| *word == named) {
+            *word = file.clone().into();
+        }
+        Ok(())
     }
 
     /// Returns a mandatory operand. `new` has checked that it is present.

@@ -126,8 +126,9 @@ fn run(words: &[OsString]) -> Result<()> {
         help::print_command(command);
         return Ok(());
     }
-    let arguments = Arguments::new(words, command)?;
+    let mut arguments = Arguments::new(words, command)?;
     arguments.warnings.iter().for_each(report::warn);
+    arguments.fetch_cfg()?;
     if command.prints_banner && arguments.json() != Some(Destination::StandardOutput) {
         let runs_a_network = command.takes_flag(Flag::Gpu);
         report::network::print_banner(if runs_a_network {

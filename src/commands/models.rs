@@ -10,7 +10,7 @@ pub fn run() {
     outln!("\nBackbones, for `detector init FOLDER -backbone NAME`:\n");
     print_table(&BACKBONES, "ImageNet top-1");
     outln!(
-        "\nAny other ResNet, MobileNetV3, ConvNeXt or Swin of timm or transformers is named alike.\n\
+        "\nOther sizes of these families are named alike; docs/cfg.md lists them.\n\
          The weights of YOLOv5, v8, 11 and 26 are under AGPL-3.0: give the .pt file, or its address."
     );
 }

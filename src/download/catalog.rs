@@ -85,6 +85,10 @@ pub fn detector(named: &Path) -> Option<&'static Published> {
     DETECTORS.iter().find(|model| named.as_os_str() == model.name && !named.is_file())
 }
 
+pub fn is_backbone(named: &Path) -> bool {
+    BACKBONES.iter().any(|model| named.as_os_str() == model.name)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -76,7 +76,13 @@ impl<'a> Client<'a> {
             commit = commit.or(header("x-repo-commit").filter(|c| is_commit(c)).map(String::from));
             let mut status = response.status();
             if let Some(location) = header("location").filter(|_| status.is_redirection()) {
-                next = format!("{}{location}", if location.starts_with('/') { origin } else { "" });
+                next = match location.as_bytes() {
+                    [b'/', b'/', ..] => {
+                        format!("{}{location}", origin.split('/').next().unwrap_or_default())
+                    }
+                    [b'/', ..] => format!("{origin}{location}"),
+                    _ => location.to_owned(),
+                };
                 if method == Method::GET || self.is_hub(&next) {
                     continue;
                 }
@@ -101,6 +107,10 @@ impl<'a> Client<'a> {
         let config = request.config().https_only(https_only);
         let request = config.max_redirects(if is_hub { 0 } else { MAX_REDIRECTS }).build();
         let request = match self.settings.token().filter(|_| is_hub) {
+            Some(token) if !token.bytes().all(|byte| byte.is_ascii_graphic()) => {
+                return Err(Error::new("the hub's token has a space or an unusual character")
+                    .remedy("copy it into HF_TOKEN again, without quotes"));
+            }
             Some(token) => request.header("authorization", format!("Bearer {token}")),
             None => request,
         };
@@ -112,6 +122,9 @@ impl Reply {
     pub fn successful(self) -> Result<Self> {
         let remedy = match self.status.as_u16() {
             200 => return Ok(self),
+            401 | 403 => {
+                "check the address; on the Hugging Face hub, set HF_TOKEN to one that may read it"
+            }
             429 | 500.. => "try again later",
             _ => "check the address, or download the file another way and name your copy",
         };

@@ -9,10 +9,11 @@
 
 use super::Downloader;
 use super::checksum::Checksum;
-use super::client::{Client, Reply, is_commit};
+use super::client::{Client, is_commit};
 use super::settings::Settings;
 use super::transfer::with_cache_remedy;
 use crate::error::{Error, Result};
+use crate::format::list::has_extension;
 use crate::format::safetensors::FILE_IN_FOLDER;
 use crate::import::{Backbone, CONFIG_FILE};
 use crate::os;
@@ -21,14 +22,21 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 const BRANCH: &str = "main";
+/// What the name of a model starts with in timm's code, and in a browser.
+const PREFIXES: [&str; 3] = ["hf_hub:", "hf-hub:", "https://huggingface.co/"];
+/// `runs/best.pt` has the form of a name too.
+const FILE_EXTENSIONS: [&str; 6] = ["pt", "pth", "safetensors", "weights", "onnx", "cfg"];
 
-/// Whether `text` has the form `OWNER/NAME`.
-pub fn is_model_name(text: &str) -> bool {
+/// The `OWNER/NAME` that `named` is.
+pub fn model_name(named: &Path) -> Option<&str> {
+    let text = named.to_str().filter(|_| !has_extension(named, &FILE_EXTENSIONS))?;
+    let text = PREFIXES.iter().find_map(|prefix| text.strip_prefix(prefix)).unwrap_or(text);
     let is_word = |word: &str| {
         word.starts_with(|first: char| first.is_ascii_alphanumeric())
             && word.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter))
     };
-    text.split_once('/').is_some_and(|(owner, name)| is_word(owner) && is_word(name))
+    let (owner, name) = text.split_once('/')?;
+    (is_word(owner) && is_word(name)).then_some(text)
 }
 
 /// Returns the model's folder. The weights come last, once the config is known to be supported.
@@ -76,27 +84,29 @@ impl Repository<'_> {
 
     /// The cache answers if the hub does not.
     fn latest_commit(&self) -> Result<String> {
-        let reply = match self.client.head(&self.address(BRANCH, CONFIG_FILE)) {
-            // The hub answers 401 for a model that does not exist, as for a private one.
-            Ok(Reply { status, .. }) if matches!(status.as_u16(), 401 | 403 | 404) => {
-                let cause = format!("there is no folder {0}, and no model {0} at", self.name);
-                let error = Error::new(format!("{cause} {} ({status})", self.host()));
-                return Err(error.remedy(
-                    "check the name, or see `darknet models`; a private or gated model needs an \
-                     HF_TOKEN that may read it",
-                ));
-            }
-            reply => reply.and_then(Reply::successful),
-        };
-        match (reply, self.cached_commit()) {
-            (Ok(reply), _) => reply.commit.ok_or_else(|| not_a_hub(&reply.address)),
+        match (self.published_commit(), self.cached_commit()) {
             (Err(_), Some(commit)) if self.settings.is_offline => Ok(commit),
             (Err(error), Some(commit)) => {
                 warn(&error.remedy("the copy in the cache is used"));
                 Ok(commit)
             }
-            (Err(error), None) => Err(error),
+            (published, _) => published,
         }
+    }
+
+    fn published_commit(&self) -> Result<String> {
+        let reply = self.client.head(&self.address(BRANCH, CONFIG_FILE))?;
+        // The hub answers 401 for a model that does not exist, as for a private one.
+        if matches!(reply.status.as_u16(), 401 | 403 | 404) {
+            let cause = format!("there is no folder {0}, and no model {0} at", self.name);
+            let error = Error::new(format!("{cause} {} ({})", self.host(), reply.status));
+            return Err(error.remedy(
+                "check the name, or see `darknet models`; a private or gated model needs an \
+                 HF_TOKEN that may read it",
+            ));
+        }
+        let reply = reply.successful()?;
+        reply.commit.ok_or_else(|| not_a_hub(&reply.address))
     }
 
     fn host(&self) -> &str {
@@ -124,7 +134,10 @@ impl Repository<'_> {
         }
         let address = self.address(commit, file);
         let reply = match self.client.head(&address)? {
-            reply if reply.status == 404 => return write(&absence, "").map(|()| false),
+            // Without the commit, the answer may be a proxy's passing fault, and is not kept.
+            reply if reply.status == 404 => {
+                return reply.commit.map_or(Ok(()), |_| write(&absence, "")).map(|()| false);
+            }
             reply => reply.successful()?,
         };
         let checksum = reply.checksum.ok_or_else(|| not_a_hub(&reply.address))?;
@@ -168,9 +181,14 @@ mod tests {
 
     #[test]
     fn a_path_is_not_taken_for_the_name_of_a_model() {
-        assert!(is_model_name("timm/resnet18.a1_in1k") && is_model_name("a-b/c"));
-        for text in ["resnet18", "./a", "../a", "a/..", "/a", "a/", "a/b/c", "a/b?c", "a b/c"] {
-            assert!(!is_model_name(text), "{text}");
+        for prefix in ["", "hf_hub:", "https://huggingface.co/"] {
+            let named = format!("{prefix}timm/resnet18.a1_in1k");
+            assert_eq!(model_name(named.as_ref()), Some("timm/resnet18.a1_in1k"));
+        }
+        let paths =
+            "resnet18 ./a ../a a/.. /a a/ a/b/c a/b?c runs/best.pt out/best.weights a/b.onnx";
+        for text in paths.split(' ').chain(["a b/c"]) {
+            assert_eq!(model_name(text.as_ref()), None, "{text}");
         }
     }
 }

@@ -13,6 +13,8 @@ pub use transfer::megabytes;
 
 use crate::cfg::shipped;
 use crate::error::{Error, Result, Warning};
+use crate::format::safetensors::is_safetensors;
+use crate::import::weights_for;
 use crate::report::warn;
 use crate::session::Weights;
 use checksum::Checksum;
@@ -31,22 +33,52 @@ impl Downloader<'_> {
     /// For the command line, which a signal ends.
     pub const VERBOSE: Downloader<'static> = Downloader { quiet: false, should_stop: &|| false };
 
+    /// The file for a path or an address.
+    pub fn path(self, named: &Path) -> Result<PathBuf> {
+        let Some(text) = named.to_str().filter(|text| is_address(text)) else {
+            return Ok(named.to_owned());
+        };
+        let (address, checksum) = split_checksum(text)?;
+        if is_safetensors(file_name(address).as_ref()) {
+            return Err(Error::new("a backbone needs its config.json too")
+                .in_file(&shown(address))
+                .remedy("give its name on the Hugging Face hub as OWNER/NAME, or its folder"));
+        }
+        self.file(address, checksum)
+    }
+
     /// The file for weights that are named by a path, an address, or their name in the catalog.
     pub fn weights(self, named: &Path) -> Result<PathBuf> {
         if let Some(model) = catalog::detector(named) {
             return self.file(model.source, model.sha256.and_then(Checksum::parse));
+        } else if catalog::is_backbone(named) {
+            return self.backbone(named);
         }
         let text = named.to_str().unwrap_or_default();
-        if is_address(text) {
-            let (address, checksum) = split_checksum(text)?;
-            return self.file(address, checksum);
-        }
         if !named.is_file() && shipped::cfg(text).is_some() {
             let cause = format!("the published weights of {text} are under AGPL-3.0");
             return Err(Error::new(cause + ", so they are not downloaded by name")
                 .remedy("if that licence suits you, give the .pt file or its address"));
         }
-        Ok(named.to_owned())
+        let looks_published = text.starts_with("yolo") && !text.contains('/');
+        match named.metadata() {
+            Err(cause) if looks_published && !Weights::is_foreign(named) => {
+                Err(Error::io("open the weights", named, &cause)
+                    .remedy("check the path, or give a name just as `darknet models` lists it"))
+            }
+            _ => self.path(named),
+        }
+    }
+
+    /// The files for a cfg and its weights. A checkpoint that stands for both is fetched once.
+    pub fn network(self, cfg: &Path, weights: Option<&Path>) -> Result<(PathBuf, Option<PathBuf>)> {
+        let file = self.path(cfg)?;
+        let weights = match weights {
+            Some(named) if named != cfg => Some(self.weights(named)?),
+            Some(_) => Some(file.clone()),
+            None => weights_for(&file, None).map(Path::to_owned),
+        };
+        Ok((file, weights))
     }
 
     /// The folder of a backbone that is named by its path, or by its name on the Hugging Face hub.
@@ -54,7 +86,7 @@ impl Downloader<'_> {
         if named.exists() {
             return Ok(named.to_owned());
         }
-        let Some(name) = named.to_str().filter(|name| hub::is_model_name(name)) else {
+        let Some(name) = hub::model_name(named) else {
             return Err(Error::new("there is no such folder").in_file(named).remedy(
                 "name a model's folder, or a model on the Hugging Face hub as OWNER/NAME; \
                  `darknet models` lists some",
@@ -65,13 +97,9 @@ impl Downloader<'_> {
 
     /// The checkpoint, or the backbone's folder, that `import` is to read.
     pub fn model(self, named: &Path) -> Result<PathBuf> {
-        match named.to_str() {
-            Some(address) if is_address(address) => self.weights(named),
-            // `runs/best.pt` has the form of a name on the hub too.
-            Some(name) if hub::is_model_name(name) && !Weights::is_foreign(named) => {
-                self.backbone(named)
-            }
-            _ => Ok(named.to_owned()),
+        match hub::model_name(named) {
+            Some(_) => self.backbone(named),
+            None => self.path(named),
         }
     }
 
@@ -82,6 +110,10 @@ impl Downloader<'_> {
         let path = settings.downloads()?.join(folder).join(file_name(address));
         let client = Client::new(&settings);
         let checksum = match checksum {
+            // Whatever is there came whole from the hub.
+            None if client.is_hub(address) && settings.is_offline && path.is_file() => {
+                return Ok(path);
+            }
             None if client.is_hub(address) => client.head(address)?.successful()?.checksum,
             stated => stated,
         };
@@ -95,6 +127,11 @@ impl Downloader<'_> {
         }
         Ok(path)
     }
+}
+
+/// `named`, or for an address the name that its file gets.
+pub fn local_name(named: &Path) -> &Path {
+    named.to_str().filter(|text| is_address(text)).map_or(named, |text| file_name(text).as_ref())
 }
 
 fn is_address(text: &str) -> bool {
@@ -116,7 +153,7 @@ fn split_checksum(text: &str) -> Result<(&str, Option<Checksum>)> {
 /// The last part of the address's path, since its extension tells the format.
 fn file_name(address: &str) -> &str {
     const LONGEST: usize = 200;
-    let path = address.split('?').next().unwrap_or_default();
+    let path = address.split(['?', '#']).next().unwrap_or_default();
     let last = path.splitn(4, '/').nth(3).and_then(|path| path.rsplit('/').next());
     last.filter(|name| !name.starts_with('.') && (1..=LONGEST).contains(&name.len()))
         .unwrap_or("model.weights")

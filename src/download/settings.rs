@@ -24,6 +24,10 @@ fn text(name: &str) -> Option<String> {
     Some(env::var(name).ok()?.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
+fn is_on(name: &str) -> bool {
+    text(name).is_some_and(|value| ["1", "on", "yes", "true"].contains(&&*value.to_lowercase()))
+}
+
 /// `~` is expanded, since neither a Dockerfile's `ENV` nor a notebook's `%env` does so.
 fn path(name: &str) -> Option<PathBuf> {
     let path = PathBuf::from(env::var_os(name).filter(|value| !value.is_empty())?);
@@ -53,18 +57,20 @@ impl Settings {
             Error::new("HF_ENDPOINT is not an address")
                 .remedy(format!("write it like {ENDPOINT}, or unset it"))
         })?;
-        let is_on = |value: String| ["1", "on", "yes", "true"].contains(&&*value.to_lowercase());
         let seconds = text("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|seconds| seconds.parse().ok());
         Ok(Self {
             endpoint: endpoint.trim_end_matches('/').to_owned(),
             origin,
-            is_offline: text("HF_HUB_OFFLINE").is_some_and(is_on),
+            is_offline: is_on("HF_HUB_OFFLINE"),
             timeout: seconds.filter(|&seconds| seconds > 0).map_or(TIMEOUT, Duration::from_secs),
         })
     }
 
     /// `HF_TOKEN`, or else what `hf auth login` stored.
     pub fn token(&self) -> Option<String> {
+        if is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN") {
+            return None;
+        }
         text("HF_TOKEN").or_else(|| {
             let file = path("HF_TOKEN_PATH").or_else(|| Some(hub_home()?.join("token")))?;
             let token = std::fs::read_to_string(file).ok()?;

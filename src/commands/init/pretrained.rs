@@ -6,7 +6,7 @@ use crate::download::catalog;
 use crate::error::{Error, Result};
 use crate::format::pytorch::is_checkpoint;
 use crate::format::weights::WeightsFile;
-use crate::import::{Backbone, weights_for};
+use crate::import::{Backbone, CONFIG_FILE, weights_for};
 use crate::model::Model;
 use crate::report::warn;
 use crate::session::{Coverage, Mapping, Session, Weights};
@@ -30,7 +30,15 @@ pub fn starting_point(options: &InitOptions) -> Result<(Network, Option<PathBuf>
         let name = Path::new(name.file_prefix().unwrap_or_default()).with_added_extension("cfg");
         return Ok((Network::parse(cfg, &name)?, Some(folder)));
     }
+    let is_backbone =
+        |named: &&Path| catalog::is_backbone(named) || named.join(CONFIG_FILE).exists();
+    if let Some(named) = model.or(weights).filter(is_backbone) {
+        let error = Error::new("this is a backbone, and not a whole detector").in_file(named);
+        return Err(error.remedy("give it to -backbone"));
+    }
     let published = weights.and_then(catalog::detector).map(|model| Path::new(model.name));
+    let model = model.map(|named| downloader.path(named)).transpose()?;
+    let model = model.as_deref();
     let file = weights.map(|named| downloader.weights(named)).transpose()?;
     // A checkpoint is both a network and its weights.
     let model = model.or(published).or(file.as_deref().filter(|file| is_checkpoint(file)));

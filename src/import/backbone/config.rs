@@ -53,7 +53,8 @@ impl Config {
     fn of_timm(&self, name: &str) -> Result<Architecture> {
         let architecture = Architecture::of_timm(name).ok_or_else(|| self.unsupported(name))?;
         self.require(&json!({"model_args": {}}))?;
-        let json = self.json["pretrained_cfg"].clone();
+        // Older configs have these keys at the top.
+        let json = self.json.get("pretrained_cfg").unwrap_or(&self.json).clone();
         Self { path: self.path.clone(), json }.with_statistics(architecture, ["mean", "std"])
     }
 

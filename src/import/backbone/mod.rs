@@ -56,6 +56,12 @@ impl Backbone {
     pub fn name(named: &Path) -> OsString {
         // Resolving gives `.` and `..` a name.
         let resolved = named.canonicalize().unwrap_or_default();
+        // The hub's cache has a model in `models--OWNER--NAME/snapshots/COMMIT`.
+        let cached = resolved.parent().filter(|parent| parent.ends_with("snapshots"));
+        let cached = cached.and_then(|all| all.parent()?.file_name()?.to_str()?.rsplit_once("--"));
+        if let Some((_, name)) = cached {
+            return name.into();
+        }
         let name = if named.is_file() { named.file_stem() } else { named.file_name() };
         name.or(resolved.file_name()).unwrap_or_default().to_owned()
     }

@@ -2,6 +2,7 @@
 
 use super::server::{Server, answer, closed_origin};
 use super::{User, hexadecimal};
+use crate::checkpoint::detector;
 use crate::commands::squares;
 use ring::digest::SHA256;
 use std::net::TcpListener;
@@ -50,6 +51,26 @@ fn an_address_without_a_checksum_gives_what_it_has_now() {
         assert!(run.stderr.contains(&format!("#sha256={}", hexadecimal(&SHA256, &weights))));
         assert_eq!(user.project.read("out")[20..], weights[20..]);
     }
+}
+
+#[test]
+fn the_address_of_a_checkpoint_stands_wherever_its_file_does() {
+    let (user, server, _) = scene();
+    let [best, other] = ["kite", "dog"].map(|name| detector(&[name]).saved());
+    server.set("/best.pt?key=1", answer(200, &[], &best));
+    user.project.write("best.pt", &best);
+    user.project.write("other.pt", other);
+    let address = format!("{}/best.pt?key=1", server.origin);
+    let boxes = |model: &str| {
+        let run = user.succeed(&format!("detect {model} images/1.ppm -thresh 0.3 -dont_show"));
+        run.stdout.lines().filter(|line| line.ends_with('%')).collect::<String>()
+    };
+    let expected = boxes("best.pt");
+    assert!(expected.contains("kite") && boxes(&address) == expected, "{expected}");
+    assert_eq!(server.take_requests().len(), 1);
+    let pinned = format!("{address}#sha256={}", hexadecimal(&SHA256, &best));
+    assert_eq!(boxes(&format!("other.pt {pinned}")), boxes("other.pt best.pt"));
+    user.refuse(&format!("detector init absent -model {pinned}"), &["absent"]);
 }
 
 #[test]
@@ -141,9 +162,12 @@ fn nothing_else_reaches_the_network() {
         &test("backup/last"),
         "detector init images -model yolo11n.pt",
         "import runs/best.pt",
+        "import runs/best.onnx",
     ] {
         user.refuse(words, &["cannot open"]);
     }
+    user.refuse(&test("yolov4-tny"), &["cannot open", "`darknet models`"]);
+    user.refuse("import https://a.test/x/model.safetensors", &["config.json", "OWNER/NAME"]);
     user.refuse("detector init images -backbone ./runs/swin", &["no such folder", "OWNER/NAME"]);
     user.project.write("yolov4-tiny", weights);
     user.succeed(&test("yolov4-tiny"));

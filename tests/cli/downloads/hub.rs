@@ -32,6 +32,8 @@ impl Scene {
     }
 
     fn publish_commit(&self, commit: &str) {
+        let absent = answer(404, &[&format!("X-Repo-Commit: {commit}")], b"");
+        self.user.hub.set(&target(commit, PROCESSOR), absent);
         for file in ["config.json", WEIGHTS] {
             self.publish(commit, file, &self.user.project.read(&format!("swin.v1/{file}")));
         }
@@ -162,14 +164,38 @@ fn without_the_hub_only_the_cache_answers() {
     let first = scene.imported();
     scene.user.set("HF_ENDPOINT", &closed);
     assert!(scene.user.succeed(IMPORT).stderr.contains("the copy in the cache is used"));
-    scene.user.hub.take_requests();
     scene.user.set("HF_ENDPOINT", &open);
+    for status in [200, 401] {
+        scene.user.hub.set(&target("main", "config.json"), answer(status, &[], b"<html>"));
+        assert!(scene.user.succeed(IMPORT).stderr.contains("the copy in the cache is used"));
+    }
+    scene.user.hub.take_requests();
     scene.user.set("HF_HUB_OFFLINE", "1");
     assert!(scene.imported() == first && scene.user.hub.take_requests().is_empty());
 
     // The model may have statistics of its own that were never fetched.
     fs::remove_dir_all(scene.user.project.path(&format!("{CACHE}/.no_exist"))).unwrap();
     scene.user.refuse(IMPORT, &[PROCESSOR, "HF_HUB_OFFLINE is set"]);
+}
+
+#[test]
+fn a_passing_404_is_not_remembered() {
+    let scene = Scene::new();
+    scene.user.hub.remove(&target(FIRST, WEIGHTS));
+    scene.user.refuse(IMPORT, &["has no model.safetensors"]);
+    scene.publish_commit(FIRST);
+    scene.user.succeed(IMPORT);
+}
+
+#[test]
+fn a_snapshot_is_named_after_its_model_and_suits_grey_images() {
+    let Scene { user, .. } = &Scene::new();
+    user.succeed("import hf_hub:lab/swin.v1 -size 64");
+    user.succeed(&format!("import {CACHE}/snapshots/{FIRST} -size 64 -out_dir again"));
+    let cfg = user.project.text("again/swin.v1.cfg").replace("channels=3", "channels=1");
+    user.project.write("grey.cfg", cfg.replace("[stem]", "[stem]\nmean=0.5,0.25,0.75"));
+    user.succeed("ops grey.cfg");
+    user.refuse("detector init set -weights swin.v1", &["give it to -backbone"]);
 }
 
 #[test]

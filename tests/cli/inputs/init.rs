@@ -37,7 +37,7 @@ fn the_printed_command_trains() {
         project.succeed("detector init set -model yolov3-tiny -size 32 -batch 2 -max_batches 1");
     assert_has(
         &run.stdout,
-        &["8 to train on", "2 to validate on", "cat, dog", "yolov3-tiny.weights"],
+        &["8 to train on", "2 to validate on", "cat, dog", "-weights yolov3-tiny,"],
     );
     assert_has(&project.succeed(printed_command(&run)).stdout, &["name = dog"]);
     assert!(project.path("set/yolov3-tiny/backup/yolov3-tiny_final.weights").exists());

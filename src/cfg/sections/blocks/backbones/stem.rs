@@ -45,7 +45,7 @@ pub fn add(context: &mut Context<'_>) -> Result<NodeId> {
     stem(scope, image, filters)
 }
 
-/// Reads one value, or one for each channel. Unless the image is RGB, the default is that of grey.
+/// Reads one value, or one for each channel. Unless the image is RGB, three give their mean.
 fn statistic(
     section: &Section,
     key: &str,
@@ -53,9 +53,10 @@ fn statistic(
     channels: usize,
     range: RangeInclusive<f32>,
 ) -> Result<Vec<f32>> {
-    let default =
-        if channels == 3 { of_rgb.to_vec() } else { vec![of_rgb.iter().sum::<f32>() / 3.0] };
-    let values = section.list(key)?.unwrap_or(default);
+    let mut values = section.list(key)?.unwrap_or(of_rgb.to_vec());
+    if values.len() == 3 && channels != 3 {
+        values = vec![values.iter().sum::<f32>() / 3.0];
+    }
     let (count, (least, most)) = (values.len(), range.clone().into_inner());
     let cause = if count != 1 && count != channels {
         format!("{key} has {count} values, for channels={channels}")
