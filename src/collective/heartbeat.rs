@@ -20,6 +20,8 @@ const PERIOD: Duration = Duration::from_millis(100);
 const MAX_MISSED: u32 = 200;
 /// A stop signal after so many missed heartbeats is the launcher's, which has seen the rank die.
 const MISSED_BEFORE_SIGNAL: u32 = 6;
+/// For a heartbeat thread that is stuck in MPI. On a busy machine, a live one may be late.
+const ORDER_TIMEOUT: Duration = Duration::from_secs(1);
 const TAG: i32 = 1;
 
 const ALIVE: u64 = 0;
@@ -56,7 +58,7 @@ impl Heartbeat {
     /// Returns once a heartbeat that tells of the alarm has been sent.
     pub fn beat_now(&self) {
         // The second order is taken only when the first has been carried out.
-        (0..2).for_each(|_| _ = self.orders.send_timeout(Order::BeatNow, PERIOD));
+        (0..2).for_each(|_| _ = self.orders.send_timeout(Order::BeatNow, ORDER_TIMEOUT));
     }
 
     pub fn finish(self) {
@@ -88,6 +90,13 @@ impl Peer<'_> {
             };
             self.process.immediate_send_with_tag(StaticScope, bytemuck::bytes_of(outgoing), TAG)
         });
+    }
+
+    /// Lets the next beat leave at once. A beat is under way until the peer has looked for it, by
+    /// when this process may have ended.
+    fn abandon_beat(&mut self) {
+        std::mem::forget(self.sending.take());
+        self.outgoing = Box::into_raw(Box::new(Beat::zeroed()));
     }
 
     fn receive(&mut self) {
@@ -122,7 +131,7 @@ fn run(alarm: &Alarm, orders: &Receiver<Order>) {
     loop {
         match orders.recv_timeout(PERIOD) {
             Ok(Order::Finish) => break,
-            Ok(Order::BeatNow) => {}
+            Ok(Order::BeatNow) => peers.iter_mut().for_each(Peer::abandon_beat),
             Err(RecvTimeoutError::Disconnected) => return,
             Err(RecvTimeoutError::Timeout) => peers.iter_mut().for_each(|peer| peer.missed += 1),
         }
