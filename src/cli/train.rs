@@ -83,7 +83,7 @@ fn train_options(arguments: &Arguments) -> Result<TrainOptions> {
         device_memory_limit: arguments.value(Flag::GpuMemLimit)?,
         subdivisions: arguments.value(Flag::Subdivisions)?,
         cache: arguments.value(Flag::Cache)?,
-        catch_signals: true,
+        owns_process: true,
         show: !arguments.has(Flag::DontShow),
         show_images: arguments.has(Flag::ShowImages),
         chart: arguments.path(Flag::Chart).map(Path::to_owned),

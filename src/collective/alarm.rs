@@ -42,7 +42,8 @@ impl Alarm {
         let path = self.checkpoint.get().map(|path| path.display().to_string());
         let path = path.as_deref().unwrap_or("the run's _last.weights");
         Error::new(error.to_string()).remedy(match self.saved.load(Relaxed) {
-            0 => "this run has no checkpoint yet, so start it again".to_owned(),
+            0 => "this run has not saved its _last.weights yet, so run the same command again"
+                .to_owned(),
             iteration => format!("resume from {path}, which holds iteration {iteration}"),
         })
     }

@@ -1,7 +1,7 @@
 //! A thread that notices when NCCL fails, or when a GPU or a rank stops answering.
 //!
-//! Only rank 0 keeps the deadline, and only while it is inside one wait for a GPU or a rank. So its
-//! own slow disk, loader or console never counts, though the other ranks wait for those too.
+//! Only rank 0 keeps the deadline, and only while it is inside one wait: for a GPU, for a rank, or
+//! for its loader while other ranks wait too. Its own slow saving or console never counts.
 
 use super::{Nccl, World, alarm};
 use crate::error::{Error, Result};
@@ -55,7 +55,9 @@ pub fn timeout_seconds() -> Result<u64> {
 }
 
 impl Watchdog {
-    pub fn start(world: &World) -> Result<Self> {
+    /// Without `may_exit`, a process that is alone and hangs is told of it, but not ended.
+    pub fn start(world: &World, may_exit: bool) -> Result<Self> {
+        let may_exit = may_exit || world.ranks() > 1;
         let (seconds, nccl) = (timeout_seconds()?, Arc::<OnceLock<Arc<Nccl>>>::default());
         let (running, stopped) = bounded(0);
         let (own_world, watched) = (world.clone(), Arc::clone(&nccl));
@@ -66,8 +68,13 @@ impl Watchdog {
                 if let Some(Err(error)) = nccl.map(Nccl::check) {
                     alarm.raise(error);
                 }
-                if own_world.is_root() {
-                    guard(&own_world, nccl, &mut stall, seconds);
+                if own_world.is_root() && hangs(&own_world, nccl, &mut stall, seconds) {
+                    alarm.cause().iter().for_each(|cause| alarm.print(cause));
+                    own_world.announce_failure();
+                    if may_exit {
+                        alarm::exit();
+                    }
+                    break;
                 }
             }
             alarm.is_watched.store(false, Relaxed);
@@ -84,24 +91,20 @@ impl Watchdog {
     }
 }
 
-/// Raises the alarm at the deadline, frees the GPUs after any alarm, and ends a process that hangs
-/// even so: no call of the driver's can be interrupted.
-fn guard(world: &World, nccl: Option<&Nccl>, stall: &mut Stall, seconds: u64) {
-    let (alarm, cause) = (world.alarm(), world.alarm().cause());
-    let ticks = stall.tick(Wait::in_progress(), cause.is_some());
-    let Some(cause) = cause else {
+/// Raises the alarm at the deadline, and frees the GPUs after any alarm. Returns whether the process
+/// hangs even so: no call of the driver's can be interrupted.
+fn hangs(world: &World, nccl: Option<&Nccl>, stall: &mut Stall, seconds: u64) -> bool {
+    let (alarm, is_alarmed) = (world.alarm(), world.alarm().cause().is_some());
+    let ticks = stall.tick(Wait::in_progress(), is_alarmed);
+    if !is_alarmed {
         if ticks / TICKS_A_SECOND >= seconds {
             alarm.raise(stalled(world, nccl.is_some(), seconds));
         }
-        return;
-    };
+        return false;
+    }
     nccl.iter().for_each(|nccl| nccl.abort());
     let grace = seconds.min(GRACE_SECONDS) * TICKS_A_SECOND;
-    if ticks >= os::stop_requested().map_or(grace, |_| HURRIED_TICKS) {
-        alarm.print(cause);
-        world.announce_failure();
-        alarm::exit();
-    }
+    ticks >= os::stop_requested().map_or(grace, |_| HURRIED_TICKS)
 }
 
 fn stalled(world: &World, uses_nccl: bool, seconds: u64) -> Error {

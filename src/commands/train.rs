@@ -70,7 +70,7 @@ pub fn run(
     };
     let mut trainer = Trainer::new(&job, plan, starting_point, backup, world.clone(), observer)?;
     // Until now there was nothing to save, and a signal ended the process at once.
-    if options.catch_signals {
+    if options.owns_process {
         os::catch_stop_signals();
     }
     let summary = trainer.run(after_iteration)?;

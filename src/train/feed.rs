@@ -4,6 +4,7 @@ use super::{Event, Observer, Timetable};
 use crate::collective::World;
 use crate::error::Result;
 use crate::loader::{Batch, BatchRequest, Loader, LoaderWarning};
+use crate::os::Wait;
 use crate::session::MiniBatch;
 use std::collections::VecDeque;
 use std::iter::StepBy;
@@ -99,7 +100,8 @@ impl IterationSource<'_> {
 
     /// Waits for the next mini-batch. Returns `None` if the run is to stop.
     pub fn next_batch(&mut self) -> Result<Option<Batch>> {
-        let started = Instant::now();
+        let (started, has_peers) = (Instant::now(), self.feed.world.ranks() > 1);
+        let _wait = has_peers.then(Wait::begin);
         let batch = loop {
             if self.may_stop && self.observer.wants_to_stop() {
                 return Ok(None);
@@ -110,6 +112,7 @@ impl IterationSource<'_> {
             if let Some(batch) = self.feed.prefetched.pop_front() {
                 break batch;
             }
+            self.feed.world.alarm().check()?;
         };
         self.waited += started.elapsed();
         self.observer.observe(Event::BatchLoaded(&batch));

@@ -1,7 +1,7 @@
 //! Reads and checks the inputs of a training run: the model, the datasets and the class names.
 
 use super::{Event, Observer, StartingPoint, TrainOptions};
-use crate::collective::World;
+use crate::collective::{Watchdog, World};
 use crate::error::{Error, Result, Warning};
 use crate::eval::Difficult;
 use crate::format::data::DataFile;
@@ -55,6 +55,12 @@ pub fn check_box_limit(dataset: &Dataset, model: &Model) -> Option<Warning> {
 }
 
 impl Job {
+    /// Keeps the deadline for this process's own GPUs, while they are checked and engines are timed.
+    pub(super) fn watch_start(&self) -> Result<Option<Watchdog>> {
+        let has_gpu = matches!(self.devices[0], Device::Cuda { .. });
+        has_gpu.then(|| Watchdog::start(&World::alone(), self.options.owns_process)).transpose()
+    }
+
     /// Reads the lists, the labels and the images' headers, and reports each kind of problem once.
     pub fn open(
         options: TrainOptions,

@@ -43,8 +43,8 @@ pub struct TrainOptions {
     /// `None` leaves it to the kind of device.
     pub cache: Option<CacheMode>,
 
-    /// Save and return on a signal such as Ctrl-C. Off when called as a library.
-    pub catch_signals: bool,
+    /// Save and return on a signal such as Ctrl-C, and exit if a GPU hangs. Off in the library.
+    pub owns_process: bool,
     /// Print nothing but warnings and errors.
     pub quiet: bool,
     /// Open windows, where there is a display.

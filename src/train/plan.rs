@@ -36,6 +36,7 @@ impl Plan {
         world: &World,
         report_bytes: usize,
     ) -> Result<Self> {
+        let _watchdog = job.watch_start()?;
         let mut notes = Vec::new();
         let first = first_subdivisions(job, starting_point, world, &mut notes)?;
         let (size, batch) = (job.model.net.input.size(), job.model.net.batch);

@@ -58,7 +58,12 @@ pub fn subdivisions_for(batch: usize, asked: usize, devices: usize) -> usize {
 
 impl Replicas {
     /// The sessions, one on each device, must have been built for the same network and training.
-    pub fn new(devices: &[Device], mut sessions: Vec<Session>, world: World) -> Result<Self> {
+    pub fn new(
+        devices: &[Device],
+        mut sessions: Vec<Session>,
+        world: World,
+        may_exit: bool,
+    ) -> Result<Self> {
         if !(1..=MAX_DEVICES).contains(&sessions.len()) {
             let cause = format!("one process trains on 1 to {MAX_DEVICES} devices");
             return Err(Error::new(format!("{cause}, not {}", sessions.len())));
@@ -85,7 +90,7 @@ impl Replicas {
             doubt: false,
             has_chosen: false,
             warning: None,
-            watchdog: may_hang.then(|| Watchdog::start(&world)).transpose()?,
+            watchdog: may_hang.then(|| Watchdog::start(&world, may_exit)).transpose()?,
             sessions,
             world,
         };

@@ -36,8 +36,11 @@ impl<'a> Trainer<'a> {
         }
         let mut progress = |done, total| observer.observe(Event::Tuning { done, total });
         let build = |blueprint: Blueprint| blueprint.build_with_progress(&mut progress);
+        let watchdog = job.watch_start()?;
         let sessions = plan.blueprints.into_iter().map(build).collect::<Result<_>>()?;
-        let mut replicas = Replicas::new(&job.devices, sessions, world.clone())?;
+        drop(watchdog);
+        let mut replicas =
+            Replicas::new(&job.devices, sessions, world.clone(), job.options.owns_process)?;
         // Warnings about layers that cuDNN cannot run appear only once the session is built.
         let backend_warnings = replicas.first().backend().warnings();
         for warning in replicas.warnings().iter().chain(&backend_warnings) {

@@ -23,9 +23,10 @@ SINGLE_RUN_SHORTFALL = 0.07
 
 def train(harness: Harness, cfg: Path, precision: str, *words: str | Path) -> Project:
     project = Project(harness, cfg, CLASSES, bccd("train"), bccd("valid"))
-    # Other runs share the machine, so timing cuDNN's engines would mean nothing.
+    # Other runs share the machine, so engines are timed only in the default precision.
+    trials = {} if precision == "tf32" else {"DARKNET_CUDNN_TRIALS": "0"}
     threads = ("-threads", "2", "-loader_threads", "2")
-    project.train(*words, *threads, DARKNET_PRECISION=precision, DARKNET_CUDNN_TRIALS="0")
+    project.train(*words, *threads, DARKNET_PRECISION=precision, watch=None, **trials)
     return project
 
 

@@ -1,6 +1,6 @@
 //! GPUs and ranks that fail in mid-run, on the fake CUDA driver.
 
-use super::gpus::{hide, with_double};
+use super::gpus::{hide, on_double, with_double};
 use super::scene::{Scene, Span};
 use crate::project::Run;
 use crate::training::epochs::anchor_free;
@@ -97,6 +97,17 @@ fn the_only_gpu_is_lost_or_stalls() {
     let error = job.fail("CUDA_DOUBLE_STALLS_AT", 0, -1);
     assert!(error.contains("a GPU has not answered for 4 seconds; check `nvidia-smi`"), "{error}");
     job.assert_resumes(&error, &[2]);
+}
+
+#[test]
+#[ignore = "needs the CUDA double"]
+fn a_gpu_that_stalls_in_its_first_check_ends_the_run() {
+    let scene = Scene::new(Span::Whole);
+    let mut command = on_double(&scene, "-gpus 0");
+    let mut job =
+        scene.start(command.env("CUDA_DOUBLE_STALLS_AT", "1").env("DARKNET_TIMEOUT", "2"));
+    assert!(!scene.wait_for_end(&mut job));
+    assert!(scene.output().contains("a GPU has not answered for 2 seconds"), "{}", scene.output());
 }
 
 #[test]

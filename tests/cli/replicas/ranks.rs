@@ -133,15 +133,18 @@ fn hanging(scene: &Scene, file: &str, opens: usize) -> Command {
 /// Its process and its heartbeat live on.
 #[test]
 fn the_root_saves_when_a_rank_stalls() {
-    let scene = Scene::new(Span::Middle);
-    let ranks = [&hanging(&scene, "nothing", 0), &hanging(&scene, ".png", 60)];
-    let mut job = scene.start(&mut ranks_of(&scene.project, &ranks));
-    assert!(!scene.wait_for_end(&mut job));
-    assert!(scene.checkpoint_named_by("a rank or its GPU has not answered for 3 seconds") > 98);
+    for files in [["nothing", ".png"], [".png", "nothing"]] {
+        let scene = Scene::new(Span::Middle);
+        let ranks = files.map(|file| hanging(&scene, file, 60));
+        let mut job = scene.start(&mut ranks_of(&scene.project, &ranks.each_ref()));
+        assert!(!scene.wait_for_end(&mut job));
+        let cause = "a rank or its GPU has not answered for 3 seconds";
+        assert!(scene.checkpoint_named_by(cause) > 98);
+    }
 }
 
 #[test]
-fn the_roots_slow_disk_does_not_end_the_job() {
+fn the_roots_slow_save_does_not_end_the_job() {
     let scene = Scene::new(Span::Middle);
     let rank = hanging(&scene, "net_102.weights", 0);
     let mut job = scene.start(&mut ranks_of(&scene.project, &[&rank, &rank]));
