@@ -163,6 +163,7 @@ def test_gradients_equal_pytorchs(
     backbone = sections[1 : levels[-1] + 2]
     for section in backbone:
         section.options.pop("drop_path", None)
+        del section.options["learning_rate"]
     net = f"width={size[0]} height={size[1]} channels=3 batch={len(images)} epochs=1 flip=0"
     net += f" learning_rate={rate} momentum=0 decay=0"
     # The label suits the anchor that this head does not have.

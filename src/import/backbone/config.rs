@@ -9,6 +9,9 @@ use std::path::{Path, PathBuf};
 
 const KIND: Kind = Kind::config_file("the model's config");
 const PROCESSOR_FILE: &str = "preprocessor_config.json";
+/// What timm saves with a model, and leaves its features as they are.
+const HARMLESS_ARGUMENTS: [&str; 5] =
+    ["num_classes", "global_pool", "img_size", "drop_rate", "drop_path_rate"];
 const DOWNLOAD: &str = "download the model's whole folder again";
 
 pub struct Config {
@@ -52,7 +55,15 @@ impl Config {
 
     fn of_timm(&self, name: &str) -> Result<Architecture> {
         let architecture = Architecture::of_timm(name).ok_or_else(|| self.unsupported(name))?;
-        self.require(&json!({"model_args": {}}))?;
+        let changes_features = |(key, value): &(&String, &Value)| match key.as_str() {
+            "in_chans" => **value != 3,
+            key => !HARMLESS_ARGUMENTS.contains(&key),
+        };
+        let mut arguments = self.json["model_args"].as_object().into_iter().flatten();
+        if let Some((key, _)) = arguments.find(changes_features) {
+            let cause = format!("a model whose model_args set {} is not supported", quote(key));
+            return Err(self.refusal(cause));
+        }
         // Older configs have these keys at the top.
         let json = self.json.get("pretrained_cfg").unwrap_or(&self.json).clone();
         Self { path: self.path.clone(), json }.with_statistics(architecture, ["mean", "std"])

@@ -112,6 +112,15 @@ fn the_stem_normalises_as_the_config_says() {
 }
 
 #[test]
+fn the_arguments_that_timm_saves_by_itself_change_nothing() {
+    let saved =
+        json!({"in_chans": 3, "num_classes": 7, "global_pool": "avg", "img_size": [224, 224]});
+    let [with, without] = [saved, Value::Null]
+        .map(|arguments| backbone(json!({"architecture": "resnet18", "model_args": arguments})));
+    assert_eq!(with.unwrap().cfg, without.unwrap().cfg);
+}
+
+#[test]
 fn what_would_compute_something_else_is_refused() {
     let swin = |key: &str, value: Value| {
         let mut config = swin_config();
@@ -123,7 +132,8 @@ fn what_would_compute_something_else_is_refused() {
         (json!({"architecture": "resnet50d"}), "`resnet50d` is not supported; use timm's"),
         (json!({"architecture": "tf_mobilenetv3_small_100"}), "is not supported"),
         (json!({"architecture": "swin_tiny_patch4_window99_224"}), "size=99 is out of range"),
-        (json!({"architecture": "resnet18", "model_args": {"act_layer": "gelu"}}), "model_args"),
+        (json!({"architecture": "resnet18", "model_args": {"act_layer": "gelu"}}), "act_layer"),
+        (json!({"architecture": "resnet18", "model_args": {"in_chans": 1}}), "in_chans"),
         (json!({"architecture": "resnet18", "pretrained_cfg": {"mean": [0.5]}}), "mean is `[0.5]`"),
         (json!({"model_type": "swinv2"}), "`swinv2` is not supported"),
         (json!({"model_type": "resnet", "downsample_in_bottleneck": true}), "is `true`"),
