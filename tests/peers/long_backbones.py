@@ -145,7 +145,8 @@ def stored(path: Path) -> np.ndarray:
 @pytest.mark.parametrize(
     ("name", "size"),
     [
-        ("timm/resnet18.a1_in1k", (96, 64)),
+        # At other sizes a ReLU gets a value within 1e-5 of 0, so rounding decides its gradient.
+        ("timm/resnet18.a1_in1k", (96, 96)),
         ("timm/mobilenetv3_small_100.lamb_in1k", (96, 64)),
         ("random/resnet", (96, 64)),
         ("random/convnext", (96, 64)),
