@@ -195,10 +195,12 @@ def prepare(words: list[str], trains: bool, root: Path, arguments: argparse.Name
 
 
 def runners_for(case: Case, arguments: argparse.Namespace) -> Runners:
+    # PyTorch builds a backbone from timm, and cannot build the other newer models.
+    needs_onnx = case.has_blocks and not (case.backbone and case.trains)
     peers: Runners = {
         name: partial(runners.python_peer, peer)
         for name, (module, peer, trains, reads_onnx) in PYTHON_PEERS.items()
-        if find_spec(module) and (trains or not case.trains) and (reads_onnx or not case.has_blocks)
+        if find_spec(module) and (trains or not case.trains) and (reads_onnx or not needs_onnx)
     }
     if not case.has_blocks:
         peers |= {str(p): partial(runners.darknet, p.resolve(), False) for p in arguments.peers}

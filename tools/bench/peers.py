@@ -50,7 +50,8 @@ def pytorch(job: Job, channels_last: bool) -> Step:
     if not job.trains:
         return torch.inference_mode()(lambda: network(images))
     # A backbone's recipe has AdamW.
-    optimizer = torch.optim.AdamW(network.parameters()) if job.backbone else make_optimizer(network)
+    adamw = torch.optim.AdamW(network.parameters(), fused=True) if job.backbone else None
+    optimizer = adamw or make_optimizer(network)
 
     def step() -> None:
         optimizer.zero_grad()
