@@ -11,10 +11,11 @@ use crate::eval::coco::Extent;
 use crate::eval::{Difficult, Evaluator, LOWEST_SCORE, ScoringSettings, Summary};
 use crate::loader::{EvaluationFeed, Loader};
 use crate::model::InputFormat;
+use crate::os::Wait;
 use crate::recipe::Metric;
 use crate::rng;
 use crate::session::{Inference, Session};
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ops::Range;
 
 /// The largest evaluation batch. Larger ones gain little speed, and their outputs take memory.
@@ -174,7 +175,11 @@ impl Share<'_> {
         observer.observe(Event::Evaluating { done: 0, total });
         let observer = RefCell::new(observer);
         let mut report = |problem| feed::warn(&problem, *observer.borrow_mut());
-        let wants_to_stop = || observer.borrow().wants_to_stop();
+        let (has_peers, alarm) = (self.world.ranks() > 1, self.world.alarm());
+        let wants_to_stop =
+            || observer.borrow().wants_to_stop() || (has_peers && alarm.cause().is_some());
+        // The other ranks wait for this one's loader, so each image has a deadline.
+        let wait = Cell::new(has_peers.then(Wait::begin));
         scorer.clear();
         let (mut done, mut own) = (0, 0);
         let mut score = |received: Received<'_>| {
@@ -192,12 +197,14 @@ impl Share<'_> {
         let visit = |image, detections: &Detections| {
             score(Received::Image(image, detections))?;
             own += 1;
+            wait.set(has_peers.then(Wait::begin));
             let others = receiver.as_mut().filter(|_| own % self.turn == 0);
             others.map_or(Ok(()), |others| others.take_turns(self.world, &mut score))
         };
         let (loader, images) = (&mut *self.loader, self.images.clone());
         let flow =
             self.detector.detect_some(sessions, loader, images, &mut report, &wants_to_stop, visit);
+        drop(wait);
         let mut is_whole = flow?.is_continue();
         while let Some(others) = receiver.as_mut().filter(|others| !others.is_finished()) {
             is_whole &= !wants_to_stop();

@@ -133,9 +133,17 @@ fn hanging(scene: &Scene, file: &str, opens: usize) -> Command {
 /// Its process and its heartbeat live on.
 #[test]
 fn the_root_saves_when_a_rank_stalls() {
-    for files in [["nothing", ".png"], [".png", "nothing"]] {
+    // The last hangs in an evaluation, since the start opens each validation image once.
+    let faults = [(["none", "1.png"], 9), (["1.png", "none"], 9), (["-valid.png", "none"], 2)];
+    for (files, opens) in faults {
         let scene = Scene::new(Span::Middle);
-        let ranks = files.map(|file| hanging(&scene, file, 60));
+        let project = &scene.project;
+        for file in ["0.png", "0.txt", "1.png", "1.txt"] {
+            project.write(&file.replace('.', "-valid."), project.read(file));
+        }
+        project.write("valid.txt", "0-valid.png\n1-valid.png\n");
+        project.write("obj.data", project.text("obj.data").replace("valid=list", "valid=valid"));
+        let ranks = files.map(|file| hanging(&scene, file, opens));
         let mut job = scene.start(&mut ranks_of(&scene.project, &ranks.each_ref()));
         assert!(!scene.wait_for_end(&mut job));
         let cause = "a rank or its GPU has not answered for 3 seconds";
