@@ -1,8 +1,8 @@
-//! Prints the time that each layer takes, for `-benchmark_layers`.
+//! Prints the time that each layer, kind of op and convolution takes, for `-benchmark_layers`.
 
 use crate::ops::Pass;
 use crate::os::outln;
-use crate::session::Session;
+use crate::session::{ConvolutionShape, Session, StepTime};
 use std::collections::BTreeMap;
 
 #[derive(Default)]
@@ -13,33 +13,81 @@ struct Row {
     seconds: f64,
 }
 
-/// Prints the mean time of each layer and pass. Prints nothing if the session is not timed.
-pub fn print(session: &Session) {
-    let mut rows = BTreeMap::<_, Row>::new();
-    for step in session.step_times() {
-        let pass = match step.pass {
-            Pass::Forward => (0, "forward"),
-            Pass::Backward => (1, "backward"),
-            Pass::Update => (2, "update"),
-        };
-        let row = rows.entry((pass, step.layer)).or_default();
-        if !row.ops.contains(&step.op) {
-            row.ops.push(step.op);
-        }
-        row.runs = row.runs.max(step.runs);
-        row.flops += step.flops;
-        row.seconds += step.time.as_secs_f64();
+impl Row {
+    fn of<'a>(steps: impl IntoIterator<Item = &'a StepTime>) -> Self {
+        let mut row = Self::default();
+        steps.into_iter().for_each(|step| row.add(step));
+        row
     }
-    if rows.is_empty() {
+
+    fn add(&mut self, step: &StepTime) {
+        if !self.ops.contains(&step.op) {
+            self.ops.push(step.op);
+        }
+        self.runs = self.runs.max(step.runs);
+        self.flops += step.flops;
+        self.seconds += step.time.as_secs_f64();
+    }
+
+    fn gigaflops(&self) -> f64 {
+        self.flops / self.seconds.max(f64::MIN_POSITIVE) / 1e9
+    }
+
+    /// The milliseconds of a run, the share of `all`, and the GFLOP/s.
+    fn figures(&self, all: &Self) -> String {
+        let time = 1e3 * self.seconds / f64::from(self.runs);
+        format!("{time:10.3}{:7.1}%{:10.1}", 100.0 * self.seconds / all.seconds, self.gigaflops())
+    }
+}
+
+/// Prints mean times. Prints nothing if the session is not timed.
+pub fn print(session: &Session) {
+    let steps: Vec<_> = session.step_times().collect();
+    if steps.is_empty() {
         return;
     }
-    let total: f64 = rows.values().map(|row| row.seconds).sum();
+    let all = Row::of(&steps);
+
     outln!("\nlayer  pass             ms   share   GFLOP/s  ops");
-    for (((_, pass), layer), row) in &rows {
-        let (time, share) = (1e3 * row.seconds / f64::from(row.runs), 100.0 * row.seconds / total);
-        let rate = row.flops / row.seconds.max(f64::MIN_POSITIVE) / 1e9;
-        outln!("{layer:5}  {pass:9}{time:10.3}{share:7.1}%{rate:10.1}  {}", row.ops.join(", "));
+    for (((_, pass), layer), row) in group(&steps, |step| (pass(step), step.layer)) {
+        outln!("{layer:5}  {pass:9}{}  {}", row.figures(&all), row.ops.join(", "));
     }
-    let flops: f64 = rows.values().map(|row| row.flops).sum();
-    outln!("All layers: {total:.3} seconds at {:.1} GFLOP/s", flops / total / 1e9);
+    outln!("All layers: {:.3} seconds at {:.1} GFLOP/s", all.seconds, all.gigaflops());
+
+    outln!("\nkind of op                       ms   share   GFLOP/s");
+    let mut kinds = Vec::from_iter(group(&steps, |step| step.op));
+    kinds.sort_by(|(_, a), (_, b)| b.seconds.total_cmp(&a.seconds));
+    for (op, row) in kinds {
+        outln!("{op:25}{}", row.figures(&all));
+    }
+
+    outln!("\nconvolution        in layer        ms   share   GFLOP/s  shape");
+    for step @ StepTime { op, layer, convolution, .. } in &steps {
+        if let Some(shape) = convolution {
+            outln!("{op:22}{layer:5}{}  {}", Row::of([step]).figures(&all), describe(shape));
+        }
+    }
+}
+
+fn group<K: Ord>(steps: &[StepTime], key: impl Fn(&StepTime) -> K) -> BTreeMap<K, Row> {
+    let mut rows = BTreeMap::<_, Row>::new();
+    steps.iter().for_each(|step| rows.entry(key(step)).or_default().add(step));
+    rows
+}
+
+/// A step's pass: its place in a run, and its name.
+const fn pass(step: &StepTime) -> (u8, &'static str) {
+    match step.pass {
+        Pass::Forward => (0, "forward"),
+        Pass::Backward => (1, "backward"),
+        Pass::Update => (2, "update"),
+    }
+}
+
+fn describe(&ConvolutionShape { filter, input, filters }: &ConvolutionShape) -> String {
+    let (y, x) = (filter.window.y, filter.window.x);
+    let groups =
+        if filter.groups > 1 { format!(", {} groups", filter.groups) } else { String::new() };
+    let input = format!("{}x{}x{}", input.width, input.height, input.channels);
+    format!("{input} -> {filters}, {}x{}/{}{groups}", x.size, y.size, x.stride)
 }

@@ -39,6 +39,7 @@ use crate::ops::{Assignment, Detect, Inputs, Op};
 use prediction::Prediction;
 use std::sync::Arc;
 use timing::Timing;
+pub use timing::{ConvolutionShape, StepTime};
 
 pub struct Session {
     model: Arc<Model>,

@@ -1,7 +1,7 @@
 //! Measures the time that each op takes, for per-layer benchmarks.
 
 use super::Session;
-use crate::ops::{Pass, Program};
+use crate::ops::{Conv, Filter, Op, Pass, Program, Shape};
 use std::time::Duration;
 
 /// One op's totals over all runs so far.
@@ -10,9 +10,34 @@ pub struct StepTime {
     pub layer: usize,
     pub pass: Pass,
     pub op: &'static str,
+    pub convolution: Option<ConvolutionShape>,
     pub runs: u32,
     pub flops: f64,
     pub time: Duration,
+}
+
+/// A convolution as its forward pass sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ConvolutionShape {
+    pub filter: Filter,
+    pub input: Shape,
+    pub filters: usize,
+}
+
+impl ConvolutionShape {
+    fn of(op: &Op) -> Option<Self> {
+        let (filter, input, output) = match op {
+            Op::Conv(Conv { filter, input, output, .. })
+            | Op::ConvBackwardWeights { filter, input, output_gradient: output } => {
+                (filter, input, output)
+            }
+            Op::ConvBackwardData { filter, output_gradient, input_gradient } => {
+                (filter, &input_gradient.view, output_gradient)
+            }
+            _ => return None,
+        };
+        Some(Self { filter: *filter, input: input.shape(), filters: output.channels })
+    }
 }
 
 pub(super) struct Timing {
@@ -28,6 +53,7 @@ impl Timing {
             layer: step.layer,
             pass: step.pass,
             op: step.op.name(),
+            convolution: ConvolutionShape::of(&step.op),
             runs: 1,
             flops: step.op.info().flops as f64,
             time: Duration::ZERO,
