@@ -44,6 +44,14 @@ fn convolutions_conform_in_small_blocks_on_many_threads() {
 }
 
 #[test]
+fn ops_conform_when_they_write_past_the_caches() {
+    for kernels in KernelSet::available() {
+        let caches = Caches { l3: 0, ..Caches::detect() };
+        conform(Cpu::with(kernels, caches, 2), Some(&["Activate", "Upsample"]));
+    }
+}
+
+#[test]
 #[ignore = "needs the reference data"]
 fn reference_data_every_kernel_set_computes_what_darknet_does() {
     for kernels in KernelSet::available() {
@@ -51,7 +59,7 @@ fn reference_data_every_kernel_set_computes_what_darknet_does() {
     }
 }
 
-/// A convolution with batch norm, forward and backward.
+/// A convolution with batch norm, forward and backward, and then once more with an epilogue.
 #[derive(Clone, Copy, Debug)]
 struct Layer {
     images: usize,
@@ -66,11 +74,16 @@ impl Layer {
     fn random(seed: u64) -> Self {
         let mut rng = Rng::new(seed, Purpose::TestData, &[]);
         let mut from = |choices: &[usize]| choices[rng.below(choices.len())];
-        let (width, height) = (from(&[7, 8, 9, 13]), from(&[6, 7, 8, 12]));
+        let (mut width, mut height) = (from(&[7, 8, 9, 13]), from(&[6, 7, 8, 12]));
         let images = from(&[1, 2, 3, 4]);
         let mut axis = Axis { size: 3, stride: 1, padding: 1, dilation: 1 };
-        let (mut channels, mut filters, mut groups) = (from(&[16, 32, 48]), from(&[16, 48]), 1);
-        if seed % 2 == 1 {
+        let (mut channels, mut filters) = (from(&[8, 16, 24, 48]), from(&[8, 16, 48]));
+        let mut groups = 1;
+        if seed % 4 == 2 {
+            axis.stride = 2;
+            (width, height) = (from(&[8, 16, 22, 30]), from(&[8, 14, 16, 24]));
+            (channels, filters) = (from(&[16, 24, 48]), from(&[16, 16, 48]));
+        } else if seed % 2 == 1 {
             let (size, dilation) = (from(&[1, 2, 3]), from(&[1, 1, 2]));
             axis = Axis { size, stride: from(&[1, 2, 3, 4]), padding: from(&[0, 1, 3]), dilation };
             groups = from(&[1, 1, 2, 11]);
@@ -79,12 +92,16 @@ impl Layer {
         Self { images, input: Shape::new(width, height, channels), filters, groups, axis }
     }
 
+    fn output(&self) -> Shape {
+        let Axis { size, stride, padding, dilation } = self.axis;
+        let cells = |extent: usize| (extent + 2 * padding - dilation * (size - 1) - 1) / stride + 1;
+        Shape::new(cells(self.input.width), cells(self.input.height), self.filters)
+    }
+
     /// With the floats of parameters that it uses.
     fn program(&self) -> (Program, usize) {
         let Self { images, input, filters, groups, axis } = *self;
-        let reach = axis.dilation * (axis.size - 1) + 1;
-        let cells = |extent: usize| (extent + 2 * axis.padding - reach) / axis.stride + 1;
-        let output = Shape::new(cells(input.width), cells(input.height), filters);
+        let output = self.output();
         let mut program = Program::default();
         let [x, dx, y, dy] = [input, input, output, output]
             .map(|shape| program.tensor(images, shape, Constraints::NONE));
@@ -100,6 +117,7 @@ impl Layer {
         let epilogue = Pointwise::IDENTITY;
         let pointwise =
             Pointwise { affine: Affine::Batch { norm, moments }, activation: Activation::Swish };
+        let leaky = Pointwise { affine: Affine::Bias(biases), activation: Activation::Leaky };
         let ops = [
             Op::LoadPlanes { offset: 0, output: x },
             Op::LoadPlanes { offset: 1, output: dy },
@@ -114,17 +132,27 @@ impl Layer {
             Op::ConvBackwardWeights { filter, input: x, output_gradient: y },
             Op::ConvBackwardData { filter, output_gradient: y, input_gradient: dx.assign() },
             Op::Export { input: dx, offset: 0 },
+            Op::Conv(Conv {
+                filter,
+                input: x,
+                epilogue: leaky,
+                residual: Some(dy),
+                output: y,
+                statistics: None,
+            }),
+            Op::Export { input: y, offset: images * input.elements() },
         ];
         program.steps = ops.map(|op| Step { op, layer: 0, pass: Pass::Backward }).into();
         (program, weights.range().end)
     }
 
-    /// The gradients of the parameters, and of the input.
-    fn gradients(&self, mut backend: impl Backend) -> [Vec<f32>; 2] {
+    /// The gradients of the parameters and of the input, and the last output.
+    fn results(&self, mut backend: impl Backend) -> [Vec<f32>; 3] {
         let (program, parameters) = self.program();
         let plan = Plan::new(&program, backend.needs(&program).unwrap());
-        let mut results = [parameters, self.images * self.input.elements()].map(|n| vec![0.0; n]);
-        let stores = [parameters.max(results[1].len()); Store::ALL.len()];
+        let [inputs, outputs] = [self.input, self.output()].map(|s| self.images * s.elements());
+        let mut results = [parameters, inputs, outputs].map(|floats| vec![0.0; floats]);
+        let stores = [parameters.max(inputs + outputs); Store::ALL.len()];
         let capacity = Capacity { stores, block_bytes: plan.bytes, ..Capacity::default() };
         let mut rng = Rng::new(0, Purpose::TestData, &[]);
         let floats = parameters.max(program.buffers.iter().sum::<usize>() / size_of::<f32>());
@@ -138,22 +166,27 @@ impl Layer {
         backend.run(id, &inputs).unwrap();
         backend.read(Store::Gradients, 0, &mut results[0]).unwrap();
         backend.read(Store::Outputs, 0, &mut results[1]).unwrap();
+        backend.read(Store::Outputs, results[1].len(), &mut results[2]).unwrap();
         results
     }
 }
 
 #[test]
 fn random_layers_match_the_reference_and_are_the_same_on_any_number_of_threads() {
-    for seed in 0..40 {
+    for seed in 0..64 {
         let layer = Layer::random(seed);
-        let caches = if seed % 4 < 2 { TINY_CACHES } else { Caches::detect() };
-        let [one, many] = [1, 7]
-            .map(|threads| layer.gradients(Cpu::with(KernelSet::available()[0], caches, threads)));
-        assert!(one == many, "{layer:?} depends on the number of threads");
-        for (got, expected) in one.iter().zip(layer.gradients(Reference::default())) {
-            let squares: f32 = expected.iter().map(|value| value * value).sum();
-            let errors: f32 = got.iter().zip(&expected).map(|(a, b)| (a - b) * (a - b)).sum();
-            assert!(errors.sqrt() <= 2e-5 * squares.sqrt(), "{layer:?}: {errors} in {squares}");
+        let expected = layer.results(Reference::default());
+        let caches = if seed % 8 < 4 { TINY_CACHES } else { Caches::detect() };
+        for kernels in KernelSet::available() {
+            let [one, many] =
+                [1, 7].map(|threads| layer.results(Cpu::with(kernels, caches, threads)));
+            let case = format!("{layer:?} on {}", kernels.name());
+            assert!(one == many, "{case} depends on the number of threads");
+            for (got, expected) in one.iter().zip(&expected) {
+                let squares: f32 = expected.iter().map(|value| value * value).sum();
+                let errors: f32 = got.iter().zip(expected).map(|(a, b)| (a - b) * (a - b)).sum();
+                assert!(errors.sqrt() <= 2e-5 * squares.sqrt(), "{case}: {errors} in {squares}");
+            }
         }
     }
 }

@@ -1,13 +1,15 @@
 //! Activation functions and their slopes, a vector at a time.
 
-use super::simd::{MAX_LANES, Vector};
+use super::simd::{Arithmetic, Group, MAX_LANES, Vector};
 use darknet_ops::Activation;
+use std::f32::consts::LOG2_E;
 
 /// An activation, grouped by how it is vectorised. Each variant has a `value` and a `slope`.
 #[derive(Clone, Copy, Debug)]
 pub enum ActivationFn {
     Rectifier(Rectifier),
-    Smooth(Smooth),
+    Mish(Mish),
+    Sigmoid(Sigmoid),
     Hard(Hard),
     Gelu(Gelu),
     PerLane(PerLane),
@@ -20,9 +22,9 @@ impl ActivationFn {
             Activation::Leaky => Self::Rectifier(Rectifier(0.1)),
             Activation::Relie => Self::Rectifier(Rectifier(0.01)),
             Activation::Relu | Activation::ResidualRelu => Self::Rectifier(Rectifier(0.0)),
-            Activation::Mish => Self::Smooth(Smooth::Mish),
-            Activation::Swish => Self::Smooth(Smooth::Swish),
-            Activation::Logistic => Self::Smooth(Smooth::Logistic),
+            Activation::Mish => Self::Mish(Mish),
+            Activation::Swish => Self::Sigmoid(Sigmoid::Swish),
+            Activation::Logistic => Self::Sigmoid(Sigmoid::Logistic),
             Activation::HardSwish => Self::Hard(Hard::Swish),
             Activation::HardSigmoid => Self::Hard(Hard::Sigmoid),
             Activation::GeluErf => Self::Gelu(Gelu),
@@ -36,7 +38,8 @@ macro_rules! specialized {
     ($activation_fn:ident, $body:block) => {
         match $activation_fn {
             ActivationFn::Rectifier($activation_fn) => $body,
-            ActivationFn::Smooth($activation_fn) => $body,
+            ActivationFn::Mish($activation_fn) => $body,
+            ActivationFn::Sigmoid($activation_fn) => $body,
             ActivationFn::Hard($activation_fn) => $body,
             ActivationFn::Gelu($activation_fn) => $body,
             ActivationFn::PerLane($activation_fn) => $body,
@@ -52,57 +55,59 @@ pub struct Rectifier(f32);
 
 impl Rectifier {
     #[inline(always)]
-    pub fn value<V: Vector>(self, x: V) -> V {
+    pub fn value<V: Arithmetic>(self, x: V) -> V {
         x.scale(self.0).max(x)
     }
 
     #[inline(always)]
-    pub fn slope<V: Vector>(self, x: V) -> V {
+    pub fn slope<V: Arithmetic>(self, x: V) -> V {
         x.if_greater(V::zero(), V::splat(1.0), V::splat(self.0))
     }
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Smooth {
-    Mish,
+pub struct Mish;
+
+impl Mish {
+    #[inline(always)]
+    pub fn value<V: Arithmetic>(self, x: V) -> V {
+        // tanh(ln(1 + e)) = n / (n + 2)
+        let e = exp(clamp(x, MISH_SATURATED));
+        let n = e * (e + V::splat(2.0));
+        x * n.quick_div(n + V::splat(2.0))
+    }
+
+    #[inline(always)]
+    pub fn slope<V: Arithmetic>(self, x: V) -> V {
+        let x = clamp(x, MISH_SATURATED);
+        let e = exp(x);
+        let n = e * (e + V::splat(2.0));
+        let reciprocal = V::splat(1.0).quick_div(n + V::splat(2.0));
+        reciprocal * (x.scale(4.0) * e.mul_add(e, e)).mul_add(reciprocal, n)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Sigmoid {
     Swish,
     Logistic,
 }
 
-impl Smooth {
+impl Sigmoid {
     #[inline(always)]
-    pub fn value<V: Vector>(self, x: V) -> V {
+    pub fn value<V: Arithmetic>(self, x: V) -> V {
         match self {
-            Self::Mish => {
-                // tanh(ln(1 + e)) = n / (n + 2)
-                let e = exp(clamp(x, MISH_SATURATED));
-                let n = e * (e + V::splat(2.0));
-                x * (n / (n + V::splat(2.0)))
-            }
-            Self::Swish => x * logistic(x),
+            Self::Swish => x.quick_div(one_over_logistic(x)),
             Self::Logistic => logistic(x),
         }
     }
 
     #[inline(always)]
-    pub fn slope<V: Vector>(self, x: V) -> V {
-        let one = V::splat(1.0);
+    pub fn slope<V: Arithmetic>(self, x: V) -> V {
+        let (one, s) = (V::splat(1.0), logistic(x));
         match self {
-            Self::Mish => {
-                let x = clamp(x, MISH_SATURATED);
-                let e = exp(x);
-                let n = e * (e + V::splat(2.0));
-                let reciprocal = one / (n + V::splat(2.0));
-                reciprocal * (x.scale(4.0) * e.mul_add(e, e)).mul_add(reciprocal, n)
-            }
-            Self::Swish => {
-                let s = logistic(x);
-                s * x.mul_add(one - s, one)
-            }
-            Self::Logistic => {
-                let s = logistic(x);
-                s * (one - s)
-            }
+            Self::Swish => s * x.mul_add(one - s, one),
+            Self::Logistic => s * (one - s),
         }
     }
 }
@@ -115,7 +120,7 @@ pub enum Hard {
 
 impl Hard {
     #[inline(always)]
-    pub fn value<V: Vector>(self, x: V) -> V {
+    pub fn value<V: Arithmetic>(self, x: V) -> V {
         let gate = V::splat(1.0).min(V::zero().max(x.scale_add(1.0 / 6.0, V::splat(0.5))));
         match self {
             Self::Swish => x * gate,
@@ -124,7 +129,7 @@ impl Hard {
     }
 
     #[inline(always)]
-    pub fn slope<V: Vector>(self, x: V) -> V {
+    pub fn slope<V: Arithmetic>(self, x: V) -> V {
         let (between, above) = match self {
             Self::Swish => (x.scale_add(1.0 / 3.0, V::splat(0.5)), V::splat(1.0)),
             Self::Sigmoid => (V::splat(1.0 / 6.0), V::zero()),
@@ -139,12 +144,12 @@ pub struct Gelu;
 
 impl Gelu {
     #[inline(always)]
-    pub fn value<V: Vector>(self, x: V) -> V {
+    pub fn value<V: Arithmetic>(self, x: V) -> V {
         x * Self::normal(x).0
     }
 
     #[inline(always)]
-    pub fn slope<V: Vector>(self, x: V) -> V {
+    pub fn slope<V: Arithmetic>(self, x: V) -> V {
         let (below, density) = Self::normal(x);
         x.mul_add(density, below)
     }
@@ -152,7 +157,7 @@ impl Gelu {
     /// The standard normal distribution's probability below `x`, and its density. This is formula
     /// 26.2.17 of Abramowitz and Stegun, whose error is below 7.5e-8.
     #[inline(always)]
-    fn normal<V: Vector>(x: V) -> (V, V) {
+    fn normal<V: Arithmetic>(x: V) -> (V, V) {
         let one = V::splat(1.0);
         let density = exp_of_negative(x.scale(-0.5) * x).scale(0.398_942_3);
         let t = one / x.max(V::zero() - x).scale_add(0.231_641_9, one);
@@ -169,13 +174,25 @@ pub struct PerLane(Activation);
 
 impl PerLane {
     #[inline(always)]
-    pub fn value<V: Vector>(self, x: V) -> V {
-        V::from_array(&each_lane(x.to_array(), V::LANES, self.0, Activation::value))
+    pub fn value<V: Vector, const N: usize>(self, x: Group<V, N>) -> Group<V, N> {
+        self.apply(x, Activation::value)
     }
 
     #[inline(always)]
-    pub fn slope<V: Vector>(self, x: V) -> V {
-        V::from_array(&each_lane(x.to_array(), V::LANES, self.0, Activation::slope))
+    pub fn slope<V: Vector, const N: usize>(self, x: Group<V, N>) -> Group<V, N> {
+        self.apply(x, Activation::slope)
+    }
+
+    #[inline(always)]
+    fn apply<V: Vector, const N: usize>(
+        self,
+        mut x: Group<V, N>,
+        function: fn(Activation, f64) -> f64,
+    ) -> Group<V, N> {
+        for member in &mut x.0 {
+            *member = V::from_array(&each_lane(member.to_array(), V::LANES, self.0, function));
+        }
+        x
     }
 }
 
@@ -199,37 +216,49 @@ fn each_lane(
 
 /// Clamps to `-EXP_LIMIT..=highest`, and keeps NaN.
 #[inline(always)]
-pub fn clamp<V: Vector>(x: V, highest: f32) -> V {
+pub fn clamp<V: Arithmetic>(x: V, highest: f32) -> V {
     V::splat(highest).min(V::splat(-EXP_LIMIT).max(x))
 }
 
 #[inline(always)]
-pub fn logistic<V: Vector>(x: V) -> V {
-    let one = V::splat(1.0);
-    one / (one + exp(clamp(V::zero() - x, EXP_LIMIT)))
+pub fn logistic<V: Arithmetic>(x: V) -> V {
+    V::splat(1.0).quick_div(one_over_logistic(x))
+}
+
+/// `1 + e^-x`
+#[inline(always)]
+fn one_over_logistic<V: Arithmetic>(x: V) -> V {
+    let (fraction, power) = power_of_two(clamp(x, EXP_LIMIT), -LOG2_E);
+    fraction.mul_add(power, V::splat(1.0))
 }
 
 /// `e^x` for x up to 0, as a softmax needs it.
 #[inline(always)]
-pub fn exp_of_negative<V: Vector>(x: V) -> V {
+pub fn exp_of_negative<V: Arithmetic>(x: V) -> V {
     exp(V::splat(-EXP_LIMIT).max(x))
 }
 
-/// `e^x` for magnitudes up to `EXP_LIMIT`, as `2^n` times a polynomial in the remainder.
+/// `e^x` for magnitudes up to `EXP_LIMIT`.
 #[inline(always)]
-pub fn exp<V: Vector>(x: V) -> V {
+pub fn exp<V: Arithmetic>(x: V) -> V {
+    let (fraction, power) = power_of_two(x, LOG2_E);
+    fraction * power
+}
+
+/// `2^(factor * x)` in two factors: for the remainder, and for the nearest whole exponent.
+#[inline(always)]
+fn power_of_two<V: Arithmetic>(x: V, factor: f32) -> (V, V) {
     // Adding this rounds to an integer, which lands in the lowest bits with the exponent's bias.
     const ROUNDER: f32 = (3 << 22) as f32 + 127.0;
-    // ln 2 in two parts, of which the first multiplies exactly.
-    const LN_2_HIGH: f32 = 355.0 / 512.0;
-    const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
-    let biased = x.scale_add(std::f32::consts::LOG2_E, V::splat(ROUNDER));
-    let n = biased - V::splat(ROUNDER);
-    let remainder = n.scale_add(-LN_2_LOW, n.scale_add(-LN_2_HIGH, x));
-    let sum = remainder.scale_add(1.0 / 720.0, V::splat(1.0 / 120.0));
-    let sum = sum.mul_add(remainder, V::splat(1.0 / 24.0)).mul_add(remainder, V::splat(1.0 / 6.0));
-    let sum = sum.mul_add(remainder, V::splat(0.5)).mul_add(remainder, V::splat(1.0));
-    sum.mul_add(remainder, V::splat(1.0)) * biased.shift_into_exponent()
+    const LINEAR: f32 = std::f32::consts::LN_2 - 1.8e-7;
+    let biased = x.scale_add(factor, V::splat(ROUNDER));
+    let remainder = x.scale_add(factor, V::splat(ROUNDER) - biased);
+    // The polynomial with the least relative error from -0.5 to 0.5, which is 1e-7.
+    let sum = remainder.scale_add(0.001_326_473_7, V::splat(0.009_671_517));
+    let sum = sum.mul_add(remainder, V::splat(0.055_507_336));
+    let sum = sum.mul_add(remainder, V::splat(0.240_222_42));
+    let sum = sum.mul_add(remainder, V::splat(LINEAR));
+    (sum.mul_add(remainder, V::splat(1.0)), biased.shift_into_exponent())
 }
 
 #[cfg(test)]
@@ -237,17 +266,19 @@ mod tests {
     use super::super::simd::Portable;
     use super::*;
 
+    type One = Group<Portable, 1>;
+
     #[test]
     fn activations_follow_their_definitions_far_from_zero_too() {
         let points = (-300..300).map(|step| step as f32 * 0.37).chain([-1e4, 500.0, 1e-20]);
         for (activation, x) in points.flat_map(|x| Activation::ALL.map(|a| (a, x))) {
-            let (activation_fn, vector) = (ActivationFn::new(activation), Portable::splat(x));
+            let (activation_fn, vector) = (ActivationFn::new(activation), One::splat(x));
             let got = specialized!(activation_fn, {
                 [activation_fn.value(vector), activation_fn.slope(vector)]
             });
             let expected = [activation.value(x.into()), activation.slope(x.into())];
             for (got, expected) in got.into_iter().zip(expected) {
-                let error = (f64::from(got.to_array()[0]) - expected).abs();
+                let error = (f64::from(got.0[0].to_array()[0]) - expected).abs();
                 assert!(error <= 2e-6 * expected.abs().max(1.0), "{activation:?} at {x}: {error}");
             }
         }
@@ -260,9 +291,8 @@ mod tests {
             [Linear, Leaky, Relu, Mish, Swish, Logistic, GeluErf, HardSwish, HardSigmoid]
         {
             let activation_fn = ActivationFn::new(activation);
-            let value =
-                specialized!(activation_fn, { activation_fn.value(Portable::splat(f32::NAN)) });
-            assert!(value.to_array()[0].is_nan(), "{activation:?}");
+            let value = specialized!(activation_fn, { activation_fn.value(One::splat(f32::NAN)) });
+            assert!(value.0[0].to_array()[0].is_nan(), "{activation:?}");
         }
     }
 }

@@ -119,14 +119,24 @@ impl<'a> Context<'a> {
         self.state.as_ref().is_some_and(|state| self.trains || !state.prepared)
     }
 
-    /// How many tasks to split an op into, so that the threads can balance their loads.
-    pub const fn wanted_tasks(&self) -> usize {
-        if self.threads == 1 { 1 } else { 4 * self.threads }
+    pub const fn threads(&self) -> usize {
+        self.threads
     }
 
-    /// The depth of a matrix panel that leaves room in the L1 cache for the other operands.
+    /// How many tasks to split an op into, so that the threads can balance their loads.
+    pub const fn wanted_tasks(&self) -> usize {
+        if self.threads == 1 { 1 } else { 8 * self.threads }
+    }
+
+    /// The depth of a matrix product at which two vectors of columns take most of the L1 cache.
+    /// A wider panel comes from L2 in time, since each of its rows feeds more multiplications.
     pub const fn panel_depth<V: Vector>(&self) -> usize {
-        self.caches.l1 * 5 / 8 / V::PANEL
+        self.caches.l1 * 5 / 8 / (2 * V::LANES)
+    }
+
+    /// Whether to write a tensor past the caches, since it would have left them by its next use.
+    pub fn streams(&self, tensor: &Tensor) -> bool {
+        tensor.is_aligned() && tensor.pixels() * tensor.channels > self.caches.l3
     }
 
     fn address(&self, find: impl FnOnce(&RunState<'a>) -> Region) -> Ptr {

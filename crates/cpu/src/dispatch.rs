@@ -1,10 +1,10 @@
 //! Chooses the instruction set, and calls each op's kernel.
 
 use super::context::Context;
-use super::simd::{self, Vector};
+use super::simd::{self, Vector, prefers_narrow};
 use super::{activate, attention, blend, conv, dropout, heads, movement, normalize, planes};
 use super::{layer_norm, per_image, pooling, statistics, update, window_attention};
-use darknet_ops::{ChannelProduct, Op, View};
+use darknet_ops::{ActivateBackward, ChannelProduct, Op, View};
 
 /// All kernels, compiled for one instruction set. One exists only if this processor supports it.
 #[derive(Clone, Copy, Debug)]
@@ -24,7 +24,7 @@ impl KernelSet {
             Some(Self::of::<simd::Portable>("portable")),
             // Emulates AVX-512's vector width and tile shape, so that any machine can test them.
             #[cfg(debug_assertions)]
-            Some(Self::of::<simd::Array<4, 8>>("16 lanes")),
+            Some(Self::of::<simd::Array<4, 32>>("16 lanes")),
         ];
         sets.into_iter().flatten().collect()
     }
@@ -48,12 +48,12 @@ fn share_of_a_pixel(view: &View) -> f32 {
 
 fn execute<V: Vector>(context: &mut Context<'_>, op: &Op) {
     match op {
-        Op::LoadPixels { output } => planes::load_pixels(context, output),
+        Op::LoadPixels { output } => planes::load_pixels::<V>(context, output),
         Op::LoadTiles { .. } | Op::Resize { .. } | Op::Detect(_) => {
             unreachable!("planning has asked `supports`")
         }
-        Op::LoadPlanes { offset, output } => planes::load_planes(context, *offset, output),
-        Op::Export { input, offset } => planes::export(context, input, *offset),
+        Op::LoadPlanes { offset, output } => planes::load_planes::<V>(context, *offset, output),
+        Op::Export { input, offset } => planes::export::<V>(context, input, *offset),
 
         Op::Conv(op) => conv::forward::<V>(context, op),
         Op::ConvBackwardData { filter, output_gradient, input_gradient } => {
@@ -66,6 +66,12 @@ fn execute<V: Vector>(context: &mut Context<'_>, op: &Op) {
             conv::binarize(context, *weights, *binary, *filters);
         }
 
+        Op::Activate { output: view, .. }
+        | Op::ActivateBackward(ActivateBackward { input: view, .. })
+            if prefers_narrow::<V>(view.channels) =>
+        {
+            execute::<V::Narrow>(context, op)
+        }
         Op::Moments { input, statistics } => statistics::moments::<V>(context, input, statistics),
         Op::Activate { input, pointwise, residual, output } => {
             activate::forward::<V>(context, [input, output], pointwise, residual.as_ref());
@@ -145,7 +151,7 @@ fn execute<V: Vector>(context: &mut Context<'_>, op: &Op) {
         Op::Zero { output } => movement::zero(context, output),
         Op::Copy { input, output } => movement::copy::<V>(context, input, output),
         Op::Upsample { factor, scale, input, output } => {
-            movement::upsample(context, *factor, *scale, input, output);
+            movement::upsample::<V>(context, *factor, *scale, input, output);
         }
         Op::Downsample { factor, scale, input, output } => {
             movement::downsample(context, *factor, *scale, input, output);

@@ -15,6 +15,7 @@ mod blend;
 mod caches;
 mod context;
 mod conv;
+mod cores;
 mod denormals;
 mod dispatch;
 mod dropout;

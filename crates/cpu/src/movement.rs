@@ -1,7 +1,8 @@
-//! Ops that copy, resample or reorder values. They are memory-bound, so most are plain loops.
+//! Ops that copy, resample or reorder values.
 
 use super::context::Context;
 use super::simd::{Vector, for_lanes, vectorized};
+use super::tensor::{Split, Tensor, chunks};
 use darknet_ops::{Reorder, Target, View};
 
 /// Calls `add(pixel, channels)` for each pixel of a target, zeroed first unless it accumulates.
@@ -21,6 +22,15 @@ pub fn add_to_pixels(
             }
             add(pixel, values);
         }
+    });
+}
+
+/// Calls `work` with the image and the number of each row of a tensor.
+pub fn for_each_row(context: &Context<'_>, tensor: &Tensor, work: &(dyn Fn(usize, usize) + Sync)) {
+    let rows = tensor.images * tensor.height;
+    let parts = Split::new(rows, tensor.split_pixels().size.div_ceil(tensor.width), 1);
+    context.parallel(parts.count(), |part, _| {
+        parts.range(part).for_each(|row| work(row / tensor.height, row % tensor.height));
     });
 }
 
@@ -49,15 +59,41 @@ pub fn copy<V: Vector>(context: &Context<'_>, input: &View, &Target { view, accu
     });
 }
 
-pub fn upsample(context: &Context<'_>, factor: usize, scale: f32, input: &View, target: &Target) {
+pub fn upsample<V: Vector>(
+    context: &Context<'_>,
+    factor: usize,
+    scale: f32,
+    input: &View,
+    target: &Target,
+) {
     let (input, output) = (context.tensor(input), context.tensor(&target.view));
-    add_to_pixels(context, target, |pixel, sums| {
-        let [image, y, x] = output.position(pixel);
-        let (y, x) = (y / factor, x / factor);
-        if y < input.height && x < input.width {
-            // SAFETY: the pixel lies inside the input.
-            add_scaled(sums, scale, unsafe { input.values(input.index(image, y, x)) });
-        }
+    let (accumulate, streams) = (target.accumulate, !target.accumulate && context.streams(&output));
+    for_each_row(context, &output, &|image, y| {
+        vectorized!(V, {
+            for (source_x, xs) in chunks(0..output.width, factor).enumerate() {
+                let is_inside = y / factor < input.height && source_x < input.width;
+                let from = input.at(image, y / factor, source_x);
+                for to in xs.map(|x| output.at(image, y, x)) {
+                    for_lanes!(V, output.channels, |c, lanes| {
+                        // SAFETY: only pixels inside the input are read, and no other task has the row.
+                        unsafe {
+                            let mut value = if is_inside {
+                                (from + c).load::<V>(lanes).scale(scale)
+                            } else {
+                                V::zero()
+                            };
+                            if accumulate {
+                                value = value + (to + c).load(lanes);
+                            }
+                            (to + c).write(value, lanes, streams);
+                        }
+                    });
+                }
+            }
+            if streams {
+                V::end_streaming();
+            }
+        });
     });
 }
 

@@ -3,7 +3,12 @@
 //! A job is one call of `Pool::run`. Each thread starts on its own range of the tasks, so the same
 //! data stays in its cache from op to op, and then helps the others. The caller waits only for
 //! workers that have joined the job, so a sleeping or descheduled worker delays nothing.
+//!
+//! A worker that loses its core in the middle of a task does delay everyone. So it works in turns
+//! that are shorter than the scheduler's, and between them, outside any job, offers its core to
+//! whoever waits for it.
 
+use super::cores;
 use super::denormals::FlushDenormals;
 use crossbeam::utils::CachePadded;
 use darknet_ops::error::{Error, Result};
@@ -20,6 +25,8 @@ use std::time::{Duration, Instant};
 /// A waiting thread spins until `SPIN`, yields its core until `STAY_AWAKE`, and then sleeps.
 const SPIN: Duration = Duration::from_micros(50);
 const STAY_AWAKE: Duration = Duration::from_micros(500);
+/// Linux lets a thread run for 1.4 to 3 ms before another gets its core.
+const TURN: Duration = Duration::from_millis(1);
 /// Unoptimised builds give inlined kernels large frames. Only touched pages are resident.
 const STACK_BYTES: usize = 8 << 20;
 
@@ -35,6 +42,7 @@ struct Job {
     work: *const Work<'static>,
     tasks: usize,
     caller: Thread,
+    callers_core: Option<usize>,
 }
 
 struct Shared {
@@ -99,13 +107,18 @@ impl Pool {
         // this function returns only after the last worker has left the job.
         unsafe {
             let work = std::mem::transmute::<*const Work<'_>, *const Work<'static>>(work);
-            *shared.job.get() = Some(Job { work, tasks, caller: thread::current() });
+            *shared.job.get() = Some(Job {
+                work,
+                tasks,
+                caller: thread::current(),
+                callers_core: cores::current(),
+            });
         }
         shared.state.fetch_add(NEXT_JOB | OPEN, SeqCst);
         if shared.sleepers.load(SeqCst) > 0 {
             self.workers.iter().take(tasks - 1).for_each(|worker| worker.thread().unpark());
         }
-        shared.take_tasks(work, tasks, 0);
+        shared.take_tasks(work, tasks, 0, || true);
         shared.state.fetch_and(!OPEN, SeqCst);
         let finished = || shared.state.load(SeqCst) & JOINED == 0;
         while !spin_until(finished) {
@@ -137,7 +150,7 @@ impl Shared {
     fn worker_loop(&self, thread: usize) {
         let _mode = FlushDenormals::new();
         self.started.fetch_add(1, SeqCst);
-        let mut last_job = 0;
+        let (mut last_job, mut end_of_turn) = (0, Instant::now());
         while !self.stop.load(SeqCst) {
             let is_new = |state: u64| state & OPEN != 0 && state / NEXT_JOB != last_job;
             if !spin_until(|| is_new(self.state.load(Relaxed))) {
@@ -149,32 +162,40 @@ impl Shared {
             }
             let join = |state| is_new(state).then_some(state + 1);
             if let Ok(state) = self.state.fetch_update(SeqCst, SeqCst, join) {
-                last_job = state / NEXT_JOB;
-                self.work_on_job(thread);
+                let callers_core = self.work_on_job(thread, end_of_turn);
+                if Instant::now() < end_of_turn {
+                    last_job = state / NEXT_JOB;
+                } else {
+                    // With no core idle, the scheduler would leave two of our threads on one.
+                    callers_core.into_iter().for_each(cores::leave);
+                    thread::yield_now();
+                    end_of_turn = Instant::now() + TURN;
+                }
             }
         }
     }
 
-    /// Works on the job that this thread has joined, and leaves it.
-    fn work_on_job(&self, thread: usize) {
+    /// Works on the job that this thread has joined, and leaves it. Returns the caller's core.
+    fn work_on_job(&self, thread: usize, end_of_turn: Instant) -> Option<usize> {
         // SAFETY: the caller neither changes the job nor returns until this thread has left.
-        let (work, tasks, caller) = unsafe {
-            let job = (*self.job.get()).as_ref().expect("an open job has been written");
-            (&*job.work, job.tasks, job.caller.clone())
-        };
-        self.take_tasks(work, tasks, thread);
+        let job = unsafe { (*self.job.get()).as_ref().expect("an open job has been written") };
+        let (caller, callers_core) = (job.caller.clone(), job.callers_core);
+        // SAFETY: as above.
+        let work = unsafe { &*job.work };
+        self.take_tasks(work, job.tasks, thread, || Instant::now() < end_of_turn);
         if self.state.fetch_sub(1, SeqCst) & (OPEN | JOINED) == 1 {
             caller.unpark();
         }
+        callers_core
     }
 
-    fn take_tasks(&self, work: &Work<'_>, tasks: usize, thread: usize) {
+    fn take_tasks(&self, work: &Work<'_>, tasks: usize, thread: usize, goes_on: impl Fn() -> bool) {
         let threads = self.claimed.len();
         let outcome = catch_unwind(AssertUnwindSafe(|| {
             for owner in (thread..threads).chain(0..thread) {
                 let start = (tasks * owner).div_ceil(threads);
                 let count = (tasks * (owner + 1)).div_ceil(threads) - start;
-                while self.claimed[owner].load(Relaxed) < count {
+                while self.claimed[owner].load(Relaxed) < count && goes_on() {
                     let claim = self.claimed[owner].fetch_add(1, Relaxed);
                     if claim < count {
                         work(start + claim, thread);
@@ -223,6 +244,30 @@ mod tests {
             });
             assert!(counts.iter().all(|count| count.load(Relaxed) == 1), "{tasks} tasks");
         }
+    }
+
+    #[test]
+    fn a_worker_comes_back_to_a_job_after_its_turn() {
+        let mut pool = Pool::new(2).unwrap();
+        // No task ends before the other thread has one too, and each outlasts a turn.
+        let (both, by_worker) = (Barrier::new(2), AtomicUsize::new(0));
+        pool.run(8, &|_, thread| {
+            both.wait();
+            thread::sleep(2 * TURN);
+            by_worker.fetch_add(thread, Relaxed);
+        });
+        assert_eq!(by_worker.into_inner(), 4);
+    }
+
+    #[test]
+    fn idle_workers_go_to_sleep() {
+        let mut pool = Pool::new(4).unwrap();
+        pool.run(100, &|_, _| {});
+        let are_asleep = |_| {
+            thread::sleep(Duration::from_millis(10));
+            pool.shared.sleepers.load(SeqCst) == 3
+        };
+        assert!((0..6000).any(are_asleep));
     }
 
     #[test]

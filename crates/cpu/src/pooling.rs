@@ -1,9 +1,9 @@
 //! Max and average pooling. Gradients are gathered, so that no two tasks write one pixel.
 
 use super::context::Context;
-use super::movement::{add_scaled, add_to_pixels};
+use super::movement::{add_scaled, add_to_pixels, for_each_row};
 use super::simd::{MAX_LANES, Vector, for_lanes, vectorized};
-use super::tensor::{Ptr, Split, Tensor, trim};
+use super::tensor::{Ptr, Tensor, trim};
 use darknet_ops::{Axis, Target, View, Window};
 use std::ops::Range;
 
@@ -35,15 +35,6 @@ fn tap_of(axis: Axis, input: usize, output: usize) -> Option<usize> {
         1 => Some(distance),
         dilation => distance.is_multiple_of(dilation).then(|| distance / dilation),
     }
-}
-
-/// Calls `work` with the image and the number of each row of a tensor.
-fn for_each_row(context: &Context<'_>, tensor: &Tensor, work: &(dyn Fn(usize, usize) + Sync)) {
-    let rows = tensor.images * tensor.height;
-    let parts = Split::new(rows, tensor.split_pixels().size.div_ceil(tensor.width), 1);
-    context.parallel(parts.count(), |part, _| {
-        parts.range(part).for_each(|row| work(row / tensor.height, row % tensor.height));
-    });
 }
 
 /// For each output of a max-pool, the number of the tap that had the maximum.

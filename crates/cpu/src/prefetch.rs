@@ -19,6 +19,33 @@ pub fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
+/// A position in the memory that the micro-kernel prefetches as it goes.
+#[derive(Clone, Copy)]
+pub struct Cursor {
+    at: *const u8,
+    step: usize,
+}
+
+impl Cursor {
+    /// A cursor that passes over `floats` floats in `steps` calls of `advance`.
+    #[inline(always)]
+    pub fn new(floats: usize, steps: usize) -> Self {
+        let step = ((floats * size_of::<f32>()) as u32).div_ceil(steps.max(1) as u32);
+        Self { at: std::ptr::null(), step: (step as usize).min(CACHE_LINE * size_of::<f32>()) }
+    }
+
+    #[inline(always)]
+    pub const fn go_to(&mut self, start: Ptr) {
+        self.at = start.0.cast();
+    }
+
+    #[inline(always)]
+    pub fn advance(&mut self) {
+        prefetch(self.at);
+        self.at = self.at.wrapping_add(self.step);
+    }
+}
+
 /// The cache lines of a range of pixels that remain to be prefetched.
 #[derive(Clone, Copy, Debug)]
 struct Stream {
@@ -28,22 +55,22 @@ struct Stream {
     span: usize,
     until_gap: usize,
     gap: usize,
-    per_tile: usize,
+    per_tick: usize,
 }
 
-/// Prefetches pixels of two tensors, a few cache lines for each tile of a matrix product.
+/// Prefetches pixels of two tensors, a few cache lines at each tick of a matrix product.
 #[derive(Clone, Copy, Debug)]
 pub struct Lookahead([Stream; 2]);
 
 impl Lookahead {
     pub const NONE: Self =
-        Self([Stream { next: Ptr::NULL, lines: 0, span: 0, until_gap: 0, gap: 0, per_tile: 0 }; 2]);
+        Self([Stream { next: Ptr::NULL, lines: 0, span: 0, until_gap: 0, gap: 0, per_tick: 0 }; 2]);
 
-    /// Spreads the fetching over `tiles` tiles. Pixels past a tensor's end are left out.
+    /// Spreads the fetching over `ticks` ticks. Pixels past a tensor's end are left out.
     #[inline]
-    pub fn new(pixels: [(Tensor, Range<usize>); 2], tiles: usize) -> Self {
+    pub fn new(pixels: [(Tensor, Range<usize>); 2], ticks: usize) -> Self {
         // More prefetches than a core can have in flight would stall it.
-        const MAX_PER_TILE: usize = 12;
+        const MAX_PER_TICK: usize = 24;
         Self(pixels.map(|(tensor, pixels)| {
             let count = pixels.end.min(tensor.pixels()).saturating_sub(pixels.start);
             let per_pixel = tensor.channels.div_ceil(CACHE_LINE);
@@ -51,8 +78,8 @@ impl Lookahead {
                 Some(gap @ CACHE_LINE..) => (count * per_pixel, per_pixel, gap),
                 _ => ((count * tensor.stride).div_ceil(CACHE_LINE), usize::MAX, 0),
             };
-            let per_tile = lines.div_ceil(tiles.max(1)).min(MAX_PER_TILE);
-            Stream { next: tensor.pixel(pixels.start), lines, span, until_gap: span, gap, per_tile }
+            let per_tick = lines.div_ceil(ticks.max(1)).min(MAX_PER_TICK);
+            Stream { next: tensor.pixel(pixels.start), lines, span, until_gap: span, gap, per_tick }
         }))
     }
 
@@ -62,7 +89,7 @@ impl Lookahead {
             if stream.lines == 0 {
                 continue;
             }
-            let count = stream.per_tile.min(stream.lines);
+            let count = stream.per_tick.min(stream.lines);
             let Stream { mut next, mut until_gap, span, gap, .. } = *stream;
             for _ in 0..count {
                 prefetch(next.0);

@@ -28,6 +28,19 @@ impl Add<usize> for Ptr {
 impl Ptr {
     pub const NULL: Self = Self(std::ptr::null_mut());
 
+    /// The same address, hidden from the optimiser. It would otherwise keep a running pointer for
+    /// every address that a loop derives from this one, and spill them all.
+    #[inline(always)]
+    pub fn opaque(mut self) -> Self {
+        // SAFETY: there is no instruction.
+        #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+        #[expect(clippy::pointers_in_nomem_asm_block, reason = "the pointer is not followed")]
+        unsafe {
+            std::arch::asm!("/* {} */", inout(reg) self.0, options(pure, nomem, nostack, preserves_flags));
+        }
+        self
+    }
+
     #[inline(always)]
     pub unsafe fn get(self) -> f32 {
         // SAFETY: the caller guarantees access to the float.
@@ -50,6 +63,19 @@ impl Ptr {
     pub unsafe fn store<V: Vector>(self, value: V, count: usize) {
         // SAFETY: the caller guarantees access to `count` floats.
         unsafe { value.store(self.0, count) }
+    }
+
+    /// Stores `value`, and with `streams` a whole one past the caches. See [`Vector::stream`].
+    #[inline(always)]
+    pub unsafe fn write<V: Vector>(self, value: V, count: usize, streams: bool) {
+        // SAFETY: the caller guarantees access to `count` floats, aligned if it streams.
+        unsafe {
+            if streams && count == V::LANES {
+                value.stream(self.0)
+            } else {
+                self.store(value, count)
+            }
+        }
     }
 
     /// Stores `value`, or adds it to what is there.
@@ -92,6 +118,12 @@ impl Tensor {
     #[inline(always)]
     pub const fn pixels(&self) -> usize {
         self.images * self.height * self.width
+    }
+
+    /// Whether each pixel is whole cache lines.
+    pub fn is_aligned(&self) -> bool {
+        let start = self.start.0.addr() / size_of::<f32>();
+        [start, self.channels, self.stride].iter().all(|floats| floats.is_multiple_of(CACHE_LINE))
     }
 
     #[inline(always)]

@@ -132,9 +132,15 @@ fn ops_minds_groups_and_speed_times_each_layer() {
         "   1 conv      2/   2  1 x 1/ 1     32 x  32 x   2 ->   32 x  32 x   2 0.000 BF\n",
     );
     let run = project.succeed("speed two.cfg 3 -benchmark_layers");
-    ["\n3 evals, ", " sec/eval\nSpeed: ", "\n    1  forward "]
-        .iter()
-        .for_each(|part| assert_has(&run.stdout, part));
+    [
+        "\n3 evals, ",
+        " sec/eval\nSpeed: ",
+        "\n    1  forward ",
+        "\nkind of op ",
+        "32x32x2 -> 2, 1x1/1, 2 groups\n",
+    ]
+    .iter()
+    .for_each(|part| assert_has(&run.stdout, part));
 }
 
 #[test]

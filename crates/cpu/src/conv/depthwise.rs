@@ -4,50 +4,41 @@ use super::epilogue::Epilogue;
 use super::partials::Partials;
 use super::sweep::Sweep;
 use super::{Convolution, WeightGradient};
+use crate::activate::Finish;
 use crate::context::Context;
+use crate::prefetch::prefetch;
 use crate::simd::{Vector, for_lanes, vectorized};
-use crate::tensor::{CACHE_LINE, Ptr, Split, Tensor, chunks, trim, unravel};
+use crate::tensor::{Ptr, Split, Tensor, unravel};
+use std::ops::Range;
 
 /// The number of adjacent pixels that are computed together and share each load of a weight.
 const PIXELS_AT_ONCE: usize = 5;
-/// A band is one task's output rows. Thin bands would spend too long copying their borders.
-const BAND_ROWS: usize = 10;
 
 pub fn convolve<V: Vector>(context: &mut Context<'_>, conv: &Convolution<'_>) {
     let Convolution { source, target, accumulate, .. } = *conv;
     let packed = pack::<V>(context, conv);
-    let largest_sweep = conv.sweep(0);
-    let bands = Split::new(largest_sweep.y.positions, BAND_ROWS, 1);
-    let wanted = context.wanted_tasks().div_ceil(target.images * bands.count());
-    let blocks = Split::new(target.channels, target.channels.div_ceil(wanted), CACHE_LINE);
-    let epilogue = Epilogue::new(context, conv, target.images * bands.count());
-    let vectors = (0..conv.sweeps()).map(|index| Band::extent(&conv.sweep(index), bands.size));
-    let padded = context
-        .thread_scratch(vectors.map(|[rows, pitch]| rows * pitch).max().unwrap_or(0) * V::LANES);
-
-    let counts = [target.images, bands.count(), blocks.count(), conv.sweeps()];
-    context.parallel(counts.iter().product(), |task, thread| {
-        let [image, band, block, index] = unravel(task, counts);
-        let (sweep, channels, rows) = (conv.sweep(index), blocks.range(block), bands.range(band));
-        let rows = rows.start..rows.end.min(sweep.y.positions);
-        let pixels = target.index(image, rows.start, 0)..target.index(image, rows.end, 0);
-        let sums_index = image * bands.count() + band;
-        let band = Band {
-            sweep,
-            image,
-            first_row: rows.start,
-            rows: rows.len(),
-            padded: padded.of(thread),
-        };
-        // SAFETY: no other task has these channels of this band, or of its partial sums.
-        unsafe {
-            for lanes in chunks(channels.clone(), V::LANES) {
-                let weights =
-                    packed + (lanes.start * conv.weights.taps + conv.first_tap(index) * V::LANES);
-                band.pad::<V>(source.slice(lanes.clone()));
-                band.convolve::<V>(weights, target.slice(lanes), accumulate);
+    let height = conv.sweep(0).y.positions;
+    let rows = target.images * height;
+    let bands = Split::new(rows, rows.div_ceil(conv.wanted_tasks(context)), 1);
+    let mut epilogue = Epilogue::new(context, conv, bands.count());
+    let finish = epilogue.take_finish();
+    context.parallel(bands.count(), |band, _| {
+        for (index, row) in bands.range(band).enumerate() {
+            let [image, y] = unravel(row, [target.images, height]);
+            // SAFETY: no other task has these rows, or their partial sums.
+            unsafe {
+                for phase in 0..conv.sweeps() {
+                    let sweep = conv.sweep(phase);
+                    let weights = packed + conv.first_tap(phase) * V::LANES;
+                    let taps = conv.weights.taps;
+                    if y < sweep.y.positions {
+                        Row { sweep, image, y, source, target, accumulate, weights, taps, finish }
+                            .convolve::<V>();
+                    }
+                }
+                let pixels = row * target.width..(row + 1) * target.width;
+                epilogue.apply::<V>(band, index == 0, target, pixels, 0..target.channels);
             }
-            epilogue.apply::<V>(sums_index, true, target, pixels, channels);
         }
     });
     epilogue.finalize(context);
@@ -75,104 +66,125 @@ fn pack<V: Vector>(context: &mut Context<'_>, conv: &Convolution<'_>) -> Ptr {
     packed
 }
 
-/// A band for one vector of channels. Its input is copied with padding, to avoid bounds checks.
+/// One row of a sweep's positions.
 #[derive(Clone, Copy)]
-struct Band {
+struct Row {
     sweep: Sweep,
     image: usize,
-    first_row: usize,
-    rows: usize,
-    padded: Ptr,
-}
-
-impl Band {
-    /// The rows and columns of the padded copy.
-    fn extent(Sweep { y, x, .. }: &Sweep, rows: usize) -> [usize; 2] {
-        [y.reach(rows), x.reach(x.positions.next_multiple_of(PIXELS_AT_ONCE))]
-    }
-
-    unsafe fn pad<V: Vector>(self, source: Tensor) {
-        let [rows, pitch] = Self::extent(&self.sweep, self.rows);
-        let (top, left) = (self.sweep.y.source(self.first_row, 0), self.sweep.x.source(0, 0));
-        let columns = trim(0..pitch, |column| left.wrapping_add(column) < source.width);
-        vectorized!(V, {
-            for row in 0..rows {
-                let (y, to) = (top.wrapping_add(row), self.padded + row * pitch * V::LANES);
-                let inside = if y < source.height { columns.clone() } else { 0..0 };
-                // SAFETY: only pixels inside the source are read, and the caller owns the copy.
-                unsafe {
-                    for column in 0..inside.start {
-                        (to + column * V::LANES).store(V::zero(), V::LANES);
-                    }
-                    for column in inside.clone() {
-                        let from = source.at(self.image, y, left.wrapping_add(column));
-                        (to + column * V::LANES).store(from.load::<V>(source.channels), V::LANES);
-                    }
-                    for column in inside.end..pitch {
-                        (to + column * V::LANES).store(V::zero(), V::LANES);
-                    }
-                }
-            }
-        });
-    }
-
-    unsafe fn convolve<V: Vector>(self, weights: Ptr, target: Tensor, accumulate: bool) {
-        let (Sweep { y, x, .. }, [_, pitch]) = (self.sweep, Self::extent(&self.sweep, self.rows));
-        vectorized!(V, {
-            let rows = [y.taps, y.spacing * pitch];
-            let target_step = x.target_step * target.stride;
-            for row in 0..self.rows {
-                let mut from = self.padded + row * y.step * pitch * V::LANES;
-                let mut to = target.at(self.image, y.target(self.first_row + row), x.target(0));
-                for first in (0..x.positions).step_by(PIXELS_AT_ONCE) {
-                    // SAFETY: the copy covers every tap, and only this row's outputs are written.
-                    unsafe {
-                        let sums: [V; PIXELS_AT_ONCE] = match [x.taps, x.spacing, x.step] {
-                            [3, 1, 1] => sum_taps::<V>(from, weights, rows, [3, 1, 1]),
-                            [3, 1, 2] => sum_taps::<V>(from, weights, rows, [3, 1, 2]),
-                            [5, 1, 1] => sum_taps::<V>(from, weights, rows, [5, 1, 1]),
-                            [5, 1, 2] => sum_taps::<V>(from, weights, rows, [5, 1, 2]),
-                            [7, 1, 1] => sum_taps::<V>(from, weights, rows, [7, 1, 1]),
-                            other => sum_taps::<V>(from, weights, rows, other),
-                        };
-                        for (i, &sum) in sums.iter().enumerate() {
-                            if first + i < x.positions {
-                                (to + i * target_step).put(sum, target.channels, accumulate);
-                            }
-                        }
-                    }
-                    (from, to) = (
-                        from + PIXELS_AT_ONCE * x.step * V::LANES,
-                        to + PIXELS_AT_ONCE * target_step,
-                    );
-                }
-            }
-        });
-    }
-}
-
-/// Convolves adjacent pixels. Steps are in vectors; constant steps let the compiler share loads.
-#[inline(always)]
-unsafe fn sum_taps<V: Vector>(
-    from: Ptr,
+    y: usize,
+    source: Tensor,
+    target: Tensor,
+    accumulate: bool,
+    /// The sweep's weights for the first vector of channels. Each vector has `taps` in all.
     weights: Ptr,
-    [rows, row_step]: [usize; 2],
-    [columns, column_step, pixel_step]: [usize; 3],
-) -> [V; PIXELS_AT_ONCE] {
-    let mut sums = [V::zero(); PIXELS_AT_ONCE];
-    for row in 0..rows {
-        for column in 0..columns {
-            let from = from + (row * row_step + column * column_step) * V::LANES;
-            // SAFETY: the caller guarantees access to every tap of every pixel.
+    taps: usize,
+    finish: Option<Finish>,
+}
+
+impl Row {
+    unsafe fn convolve<V: Vector>(&self) {
+        let x = self.sweep.x;
+        // SAFETY: the caller guarantees access to the row. Constants let the compiler share loads.
+        unsafe {
+            match [x.taps, x.spacing, x.step] {
+                [1, _, 1] => vectorized!(V, { self.sweep_along::<V>([1, 1, 1]) }),
+                [2, 1, 1] => vectorized!(V, { self.sweep_along::<V>([2, 1, 1]) }),
+                [3, 1, 1] => vectorized!(V, { self.sweep_along::<V>([3, 1, 1]) }),
+                [3, 1, 2] => vectorized!(V, { self.sweep_along::<V>([3, 1, 2]) }),
+                [5, 1, 1] => vectorized!(V, { self.sweep_along::<V>([5, 1, 1]) }),
+                [5, 1, 2] => vectorized!(V, { self.sweep_along::<V>([5, 1, 2]) }),
+                [7, 1, 1] => vectorized!(V, { self.sweep_along::<V>([7, 1, 1]) }),
+                other => vectorized!(V, { self.sweep_along::<V>(other) }),
+            }
+        }
+    }
+
+    /// `shape` is the taps along the row, their spacing, and the step between positions.
+    #[inline(always)]
+    unsafe fn sweep_along<V: Vector>(&self, shape: [usize; 3]) {
+        let (Sweep { y, x, .. }, Self { source, target, .. }) = (self.sweep, *self);
+        let rows = y.taps_inside(self.y);
+        let top = if rows.is_empty() { 0 } else { y.source(self.y, rows.start) };
+        let window = Window {
+            top: source.at(self.image, top, 0),
+            row_step: y.spacing * source.width * source.stride,
+            weights: self.weights + rows.start * x.taps * V::LANES,
+            rows: rows.len(),
+        };
+        let first_pixel = target.index(self.image, y.target(self.y), 0);
+        let reach = x.reach(PIXELS_AT_ONCE);
+        for first in (0..x.positions).step_by(PIXELS_AT_ONCE) {
+            let (left, pixel) = (x.source(first, 0), first_pixel + x.target(first));
+            let count = x.positions - first;
+            // SAFETY: only columns inside the source are read, and only this row is written.
             unsafe {
-                let weight: V = (weights + (row * columns + column) * V::LANES).load(V::LANES);
-                for (i, sum) in sums.iter_mut().enumerate() {
-                    *sum = weight.mul_add((from + i * pixel_step * V::LANES).load(V::LANES), *sum);
+                if count >= PIXELS_AT_ONCE && left < source.width && left + reach <= source.width {
+                    self.pixels::<V, false>(&window, shape, left, pixel..pixel + PIXELS_AT_ONCE);
+                } else {
+                    self.pixels::<V, true>(&window, shape, left, pixel..pixel + count);
                 }
             }
         }
     }
-    sums
+
+    /// Convolves adjacent positions. `left` is their first source column, which may be negative.
+    #[inline(always)]
+    unsafe fn pixels<V: Vector, const CLIPS: bool>(
+        &self,
+        window: &Window,
+        [columns, spacing, step]: [usize; 3],
+        left: usize,
+        pixels: Range<usize>,
+    ) {
+        let Self { source, target, .. } = *self;
+        let corner = window.top + left.wrapping_mul(source.stride);
+        for_lanes!(V, target.channels, |c, lanes| {
+            let mut sums = [V::zero(); PIXELS_AT_ONCE];
+            let (mut from, mut weights) = ((corner + c).opaque(), window.weights + c * self.taps);
+            // SAFETY: guaranteed by the caller.
+            unsafe {
+                for _ in 0..window.rows {
+                    for column in 0..columns {
+                        let weight: V = (weights + column * V::LANES).load(V::LANES);
+                        for (i, sum) in sums.iter_mut().enumerate() {
+                            let cell = i * step + column * spacing;
+                            let is_inside = !CLIPS || left.wrapping_add(cell) < source.width;
+                            let at = from + cell * source.stride;
+                            let value = if is_inside { at.load(lanes) } else { V::zero() };
+                            *sum = weight.mul_add(value, *sum);
+                        }
+                    }
+                    (from, weights) =
+                        ((from + window.row_step).opaque(), weights + columns * V::LANES);
+                }
+                // The next row of positions is the first to read the source's next rows.
+                for row in 0..self.sweep.y.step {
+                    for cell in 0..PIXELS_AT_ONCE * step {
+                        prefetch((from + (row * window.row_step + cell * source.stride)).0);
+                    }
+                }
+                if let Some(finish) = &self.finish {
+                    finish.apply(&mut sums, pixels.clone(), c, lanes);
+                }
+                let mut to = (target.pixel(pixels.start) + c).opaque();
+                for (i, &sum) in sums.iter().enumerate() {
+                    if !CLIPS || i < pixels.end - pixels.start {
+                        to.put(sum, lanes, self.accumulate);
+                        prefetch((to + target.width * target.stride).0);
+                    }
+                    to = to + self.sweep.x.target_step * target.stride;
+                }
+            }
+        });
+    }
+}
+
+/// The rows of the filter that lie inside the source.
+struct Window {
+    top: Ptr,
+    row_step: usize,
+    weights: Ptr,
+    rows: usize,
 }
 
 pub fn weight_gradient<V: Vector>(context: &mut Context<'_>, op: &WeightGradient) {
@@ -205,29 +217,47 @@ unsafe fn correlate<V: Vector>(
     [image, y]: [usize; 2],
     sums: Ptr,
 ) {
-    let WeightGradient { input, output_gradient, .. } = op;
+    /// The taps of a filter's row that are summed together, and share each load of the gradient.
+    const TAPS_AT_ONCE: usize = 3;
+    let (WeightGradient { input, output_gradient, .. }, x) = (op, sweep.x);
+    let rows = sweep.y.taps_inside(y);
+    let gradients = output_gradient.at(image, y, 0);
+    // What the next row of outputs will be the first to read.
+    let next_input = sweep.y.step * input.width * input.stride;
+    let next_gradient = output_gradient.width * output_gradient.stride;
     vectorized!(V, {
-        for column in 0..sweep.x.taps {
-            let xs = sweep.x.positions_inside(0..sweep.x.positions, column..column + 1);
-            for row in if xs.is_empty() { 0..0 } else { sweep.y.taps_inside(y) } {
-                let from =
-                    input.at(image, sweep.y.source(y, row), sweep.x.source(xs.start, column));
-                let gradient = output_gradient.at(image, y, xs.start);
-                let sums = sums + (row * sweep.x.taps + column) * input.channels;
-                for_lanes!(V, input.channels, |c, lanes| {
-                    // Three accumulators, to hide the latency of an addition.
-                    let [mut first, mut second, mut third] = [V::zero(); 3];
-                    // SAFETY: these positions read inside the input; the caller owns `sums`.
+        for_lanes!(V, input.channels, |c, lanes| {
+            for row in rows.clone() {
+                let values = input.at(image, sweep.y.source(y, row), 0) + c;
+                for first in (0..x.taps).step_by(TAPS_AT_ONCE) {
+                    let prefetches = first == 0 && row + sweep.y.step >= rows.end;
+                    let mut totals = [V::zero(); TAPS_AT_ONCE];
+                    // SAFETY: only columns inside the input are read; the caller owns `sums`.
                     unsafe {
-                        for i in 0..xs.len() {
-                            let x: V = (from + (i * sweep.x.step * input.stride + c)).load(lanes);
-                            let d = (gradient + (i * output_gradient.stride + c)).load(lanes);
-                            (first, second, third) = (second, third, x.mul_add(d, first));
+                        for position in 0..x.positions {
+                            let at = gradients + (position * output_gradient.stride + c);
+                            let gradient: V = at.load(lanes);
+                            for (i, total) in totals.iter_mut().enumerate() {
+                                let column = x.source(position, first + i);
+                                if column < input.width {
+                                    let at = values + column * input.stride;
+                                    *total = gradient.mul_add(at.load(lanes), *total);
+                                    if prefetches && i < x.step {
+                                        prefetch((at + next_input).0);
+                                    }
+                                }
+                            }
+                            if prefetches {
+                                prefetch((at + next_gradient).0);
+                            }
                         }
-                        (sums + c).put(first + second + third, lanes, true);
+                        for (column, total) in (first..x.taps).zip(totals) {
+                            (sums + ((row * x.taps + column) * input.channels + c))
+                                .put(total, lanes, true);
+                        }
                     }
-                });
+                }
             }
-        }
+        });
     });
 }

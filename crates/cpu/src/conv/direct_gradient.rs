@@ -15,11 +15,14 @@ const MAX_FILTERS: usize = 132;
 const MAX_COLUMNS: usize = 288;
 /// The fewest pixels that are worth a partial gradient of their own.
 const MIN_PIXELS: usize = 512;
+/// Pixels that lie further apart are copied, since they would meet in too few cache sets.
+const MAX_STRIDE: usize = 512;
 
 pub fn weight_gradient<V: Vector>(context: &mut Context<'_>, op: &WeightGradient) {
     let sweep = Sweep::forward(op.window, &op.input, &op.output_gradient);
-    let filters = Split::new(op.output_gradient.channels / op.groups, MAX_FILTERS, V::ROWS);
     let columns = Split::new(sweep.taps() * op.input.channels / op.groups, MAX_COLUMNS, V::PANEL);
+    let tile_rows = gemm::tile_rows::<V>(columns.total);
+    let filters = Split::new(op.output_gradient.channels / op.groups, MAX_FILTERS, tile_rows);
     let floats = op.output_gradient.channels * columns.total;
     let wanted = Partials::wanted(floats, op.groups * filters.count() * columns.count());
     let parts =
@@ -30,8 +33,12 @@ pub fn weight_gradient<V: Vector>(context: &mut Context<'_>, op: &WeightGradient
         (pad_to_odd_lines(filters.size), pad_to_odd_lines(columns.size + V::LANES));
     let rows_in_l2 = context.caches.l2 / 3 / (left_step + right_step);
     let depth = Split::new(parts.size, rows_in_l2.min(context.panel_depth::<V>() / 2), 1).size;
-    let lefts = context.thread_scratch(depth * left_step);
-    let rights = context.thread_scratch(depth * right_step);
+    let copies_gradient = op.output_gradient.stride > MAX_STRIDE;
+    let gathers = !sweep.reads_in_place()
+        || op.input.stride > MAX_STRIDE
+        || !columns.total.is_multiple_of(V::LANES);
+    let lefts = context.thread_scratch(usize::from(copies_gradient) * depth * left_step);
+    let rights = context.thread_scratch(usize::from(gathers) * depth * right_step);
     let counts = [op.groups, parts.count(), filters.count(), columns.count()];
     context.parallel(counts.iter().product(), |task, thread| {
         let [group, part, filter_block, column_block] = unravel(task, counts);
@@ -45,14 +52,25 @@ pub fn weight_gradient<V: Vector>(context: &mut Context<'_>, op: &WeightGradient
             let used_input = if sweep.taps() == 1 { input.slice(block.clone()) } else { input };
             let upcoming =
                 [used_input, gradient].map(|tensor| sweep.pixels_after(positions.clone(), tensor));
-            let mut lookahead = Lookahead::new(upcoming, gemm::tiles::<V>(rows.len(), block.len()));
+            let ticks = gemm::ticks::<V>([rows.len(), positions.len(), block.len()]);
+            let mut lookahead = Lookahead::new(upcoming, ticks);
             // SAFETY: the scratch was sized for `depth` rows, and no other task uses the block.
             unsafe {
-                copy_pixels::<V>(gradient, positions.clone(), left, left_step);
-                sweep.gather::<V>(input, positions.clone(), block.clone(), right, right_step);
+                let left = if copies_gradient {
+                    copy_pixels::<V>(gradient, positions.clone(), left, left_step);
+                    Left::transposed(left, left_step)
+                } else {
+                    Left::transposed(gradient.pixel(positions.start), gradient.stride)
+                };
+                let right = if gathers {
+                    sweep.gather::<V>(input, positions.clone(), block.clone(), right, right_step);
+                    Right::rows::<V>(right, right_step)
+                } else {
+                    Right::rows::<V>(input.pixel(positions.start) + block.start, input.stride)
+                };
                 Product {
-                    left: Left::transposed(left, left_step),
-                    right: Right::rows::<V>(right, right_step),
+                    left,
+                    right,
                     result,
                     result_step: columns.total,
                     rows: rows.len(),
@@ -69,7 +87,6 @@ pub fn weight_gradient<V: Vector>(context: &mut Context<'_>, op: &WeightGradient
     }
 }
 
-/// Copies pixels into padded rows, since a stride that is a power of two causes cache conflicts.
 unsafe fn copy_pixels<V: Vector>(tensor: Tensor, pixels: Range<usize>, rows: Ptr, step: usize) {
     let (from, size) = (tensor.pixel(pixels.start), [pixels.len(), tensor.channels]);
     vectorized!(V, {

@@ -1,7 +1,7 @@
 //! A convolution's epilogue: activates the output, or sums it for batch norm, while in cache.
 
 use super::Convolution;
-use crate::activate::FusedActivation;
+use crate::activate::{Finish, FusedActivation};
 use crate::context::Context;
 use crate::simd::Vector;
 use crate::statistics::MomentSums;
@@ -34,6 +34,12 @@ impl<'a> Epilogue<'a> {
         }
     }
 
+    /// Removes and returns the epilogue, if a kernel can apply it to sums in its registers.
+    pub fn take_finish(&mut self) -> Option<Finish> {
+        let Self::Activate { fused, residual } = *self else { return None };
+        fused.in_registers(residual).inspect(|_| *self = Self::Nothing)
+    }
+
     /// Applies the epilogue to some pixels. `is_first` says that their slot is still empty.
     ///
     /// # Safety
@@ -52,7 +58,7 @@ impl<'a> Epilogue<'a> {
             match *self {
                 Self::Nothing => {}
                 Self::Activate { fused, residual } => {
-                    fused.apply::<V>([target; 2], residual, pixels, channels);
+                    fused.apply::<V>([target; 2], residual, pixels, channels, false);
                 }
                 Self::MomentSums { moment_sums, .. } => {
                     moment_sums.add::<V>(slot, is_first, target, pixels, channels)

@@ -16,7 +16,7 @@ pub use partials::Partials;
 pub use weights::binarize;
 
 use super::context::Context;
-use super::simd::Vector;
+use super::simd::{Vector, prefers_narrow};
 use super::tensor::{Ptr, Tensor};
 use darknet_ops::{Conv, Filter, Target, View, Window};
 use sweep::Sweep;
@@ -38,10 +38,14 @@ struct Convolution<'a> {
 impl Convolution<'_> {
     fn compute<V: Vector>(&self, context: &mut Context<'_>) {
         let tensors = [self.source, self.target];
-        if is_depthwise(tensors, self.groups) {
+        if prefers_narrow::<V>(self.target.channels) {
+            self.compute::<V::Narrow>(context);
+        } else if is_depthwise(tensors, self.groups) {
             depthwise::convolve::<V>(context, self);
         } else if winograd::is_applicable::<V>(tensors, self.window, self.groups) {
             winograd::convolve::<V>(context, self);
+        } else if winograd::is_applicable::<V::Narrow>(tensors, self.window, self.groups) {
+            winograd::convolve::<V::Narrow>(context, self);
         } else {
             direct::convolve::<V>(context, self);
         }
@@ -71,14 +75,15 @@ impl Convolution<'_> {
         (0..sweep).map(|earlier| self.sweep(earlier).taps()).sum()
     }
 
-    /// The number of tasks to aim for. Each task sums batch statistics separately, so with
-    /// statistics the number is fixed, and results do not depend on the thread count.
-    fn wanted_tasks(&self, context: &Context<'_>) -> usize {
+    /// Each task sums batch statistics separately, so with them the tasks must not depend on the
+    /// number of threads.
+    const fn has_statistics(&self) -> bool {
+        matches!(self.forward, Some(Conv { statistics: Some(_), .. }))
+    }
+
+    const fn wanted_tasks(&self, context: &Context<'_>) -> usize {
         const TASKS_WITH_STATISTICS: usize = 48;
-        match self.forward {
-            Some(Conv { statistics: Some(_), .. }) => TASKS_WITH_STATISTICS,
-            _ => context.wanted_tasks(),
-        }
+        if self.has_statistics() { TASKS_WITH_STATISTICS } else { context.wanted_tasks() }
     }
 }
 
@@ -130,6 +135,8 @@ pub fn backward_weights<V: Vector>(
         depthwise::weight_gradient::<V>(context, &op);
     } else if winograd::is_applicable::<V>(tensors, window, groups) {
         winograd::weight_gradient::<V>(context, &op);
+    } else if winograd::is_applicable::<V::Narrow>(tensors, window, groups) {
+        winograd::weight_gradient::<V::Narrow>(context, &op);
     } else {
         direct_gradient::weight_gradient::<V>(context, &op);
     }

@@ -1,4 +1,4 @@
-//! Packs weights into panels: blocks of `V::PANEL` columns, as the matrix kernel reads them.
+//! Packs weights into panels: blocks of columns, as the matrix kernel reads them.
 
 use crate::context::Context;
 use crate::packing::{copy, transpose};
@@ -39,7 +39,7 @@ impl Weights {
         Tensor::rows(start, filters.len() * self.taps, inputs.len(), self.inputs)
     }
 
-    /// Writes a row of `V::PANEL` floats for each of `sources`, holding the weights of `targets`.
+    /// Writes a row of `width` floats for each of `sources`, holding the weights of `targets`.
     ///
     /// # Safety
     /// The ranges must lie inside a group, and the rows must not be used by another thread.
@@ -49,7 +49,7 @@ impl Weights {
         tap: usize,
         sources: Range<usize>,
         targets: Range<usize>,
-        panel: Ptr,
+        (panel, width): (Ptr, usize),
     ) {
         let filter_step = self.taps * self.inputs;
         let start = self.start + (group * self.filters * filter_step + tap * self.inputs);
@@ -57,17 +57,17 @@ impl Weights {
         vectorized!(V, {
             // SAFETY: the caller guarantees access to the ranges and the panel.
             unsafe {
-                if columns < V::PANEL {
-                    panel.slice_mut(rows * V::PANEL).fill(0.0);
+                if columns < width {
+                    panel.slice_mut(rows * width).fill(0.0);
                 }
                 if self.transposed {
                     for (row, filter) in sources.enumerate() {
                         let from = start + (filter * filter_step + targets.start);
-                        copy::<V>(from, panel + row * V::PANEL, columns);
+                        copy::<V>(from, panel + row * width, columns);
                     }
                 } else {
                     let from = start + (targets.start * filter_step + sources.start);
-                    transpose::<V>(from, filter_step, [columns, rows], panel, V::PANEL);
+                    transpose::<V>(from, filter_step, [columns, rows], panel, width);
                 }
             }
         });

@@ -1,10 +1,12 @@
 //! The vector type over which every kernel is written, and the instruction sets that provide it.
 
+mod group;
 mod portable;
 mod quad;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
+pub use group::Group;
 #[cfg(debug_assertions)]
 pub use portable::Array;
 pub use portable::Portable;
@@ -15,20 +17,10 @@ use std::ops::{Add, Div, Mul, Sub};
 
 pub const MAX_LANES: usize = 16;
 
-/// A SIMD register of floats. Its methods execute its instruction set unchecked, so only
-/// `KernelSet`, which has checked the processor, may name an implementing type.
-pub trait Vector:
+/// Floats that are computed on lane by lane: a [`Vector`], or a [`Group`] of them.
+pub trait Arithmetic:
     Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self>
 {
-    const LANES: usize;
-    /// The rows of the matrix kernel's tile, which is two vectors wide and must fit the registers.
-    const ROWS: usize;
-    /// The columns of that tile.
-    const PANEL: usize = 2 * Self::LANES;
-
-    /// Calls `kernel` from a function that may use the instruction set. See [`vectorized`].
-    fn enter<R>(kernel: impl FnOnce() -> R) -> R;
-
     fn splat(value: f32) -> Self;
     fn mul_add(self, factor: Self, addend: Self) -> Self;
     /// The maximum, or `other` where either is NaN.
@@ -41,6 +33,43 @@ pub trait Vector:
     fn if_equal(self, other: Self, yes: Self) -> Self;
     /// The float whose exponent field is the lowest bits of `self`.
     fn shift_into_exponent(self) -> Self;
+
+    /// `self / divisor` to within a few units in the last place, for a divisor from 1 to 2^126.
+    #[inline(always)]
+    fn quick_div(self, divisor: Self) -> Self {
+        self / divisor
+    }
+
+    #[inline(always)]
+    fn zero() -> Self {
+        Self::splat(0.0)
+    }
+
+    #[inline(always)]
+    fn scale(self, factor: f32) -> Self {
+        self * Self::splat(factor)
+    }
+
+    /// `self * factor + addend`
+    #[inline(always)]
+    fn scale_add(self, factor: f32, addend: Self) -> Self {
+        self.mul_add(Self::splat(factor), addend)
+    }
+}
+
+/// A SIMD register of floats. Its methods execute its instruction set unchecked, so only
+/// `KernelSet`, which has checked the processor, may name an implementing type.
+pub trait Vector: Arithmetic {
+    const LANES: usize;
+    /// How many vectors the processor's registers hold: 16 or 32.
+    const REGISTERS: usize;
+    /// The most columns of the matrix kernel's tile.
+    const PANEL: usize = Self::REGISTERS / 8 * Self::LANES;
+    /// A shorter vector that rounds alike, for layers of few channels, or else this one.
+    type Narrow: Vector;
+
+    /// Calls `kernel` from a function that may use the instruction set. See [`vectorized`].
+    fn enter<R>(kernel: impl FnOnce() -> R) -> R;
 
     /// Loads `count` floats, from 1 to `LANES`, which must be readable. The other lanes are 0.
     unsafe fn load(from: *const f32, count: usize) -> Self;
@@ -62,21 +91,16 @@ pub trait Vector:
         }
     }
 
+    /// Writes a whole vector, to an aligned address, without fetching its cache line first. Other
+    /// threads may see it only after [`Vector::end_streaming`].
     #[inline(always)]
-    fn zero() -> Self {
-        Self::splat(0.0)
+    unsafe fn stream(self, to: *mut f32) {
+        // SAFETY: the caller guarantees access to `LANES` floats.
+        unsafe { self.store(to, Self::LANES) }
     }
 
     #[inline(always)]
-    fn scale(self, factor: f32) -> Self {
-        self * Self::splat(factor)
-    }
-
-    /// `self * factor + addend`
-    #[inline(always)]
-    fn scale_add(self, factor: f32, addend: Self) -> Self {
-        self.mul_add(Self::splat(factor), addend)
-    }
+    fn end_streaming() {}
 
     /// The sum of the lanes.
     #[inline(always)]
@@ -107,6 +131,12 @@ pub trait Vector:
     }
 }
 
+/// Whether so many channels would leave too much of `V` empty, and fill `V::Narrow` better.
+pub fn prefers_narrow<V: Vector>(channels: usize) -> bool {
+    let padded = channels.next_multiple_of(V::Narrow::LANES);
+    !padded.is_multiple_of(V::LANES) && padded < 2 * V::LANES
+}
+
 /// Compiles a block for `$vector`'s instruction set, as a function of its own. Whatever handles
 /// vectors inside it must be `#[inline(always)]`, or each instruction becomes a call.
 macro_rules! vectorized {
@@ -135,4 +165,19 @@ macro_rules! for_lanes {
     }};
 }
 
-pub(super) use {for_lanes, vectorized};
+/// Runs a block for each index below a constant of at most 8, without a loop. Arrays stay in
+/// registers only under constant indices, and the compiler does not unroll a large body.
+macro_rules! unrolled {
+    ($count:expr, |$index:ident| $body:block) => {
+        unrolled!($count, $index, $body, 0 1 2 3 4 5 6 7)
+    };
+    ($count:expr, $index:ident, $body:block, $($value:literal)*) => {{
+        const { assert!($count <= 8) };
+        $(if const { $value < $count } {
+            let $index: usize = $value;
+            $body
+        })*
+    }};
+}
+
+pub(super) use {for_lanes, unrolled, vectorized};

@@ -1,14 +1,13 @@
 //! Vectors for any processor, as arrays of 4-float registers (`Quad`).
 
 use super::quad::{self, Quad};
-use super::{MAX_LANES, Vector};
+use super::{Arithmetic, MAX_LANES, Vector};
 use std::ops::{Add, Div, Mul, Sub};
 
-/// A vector is two registers on NEON, which has 32, and one on targets that may have only 16.
-pub type Portable = Array<{ if cfg!(target_arch = "aarch64") { 2 } else { 1 } }, 6>;
+pub type Portable = Array<1, { if cfg!(target_arch = "aarch64") { 32 } else { 16 } }>;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Array<const QUADS: usize, const ROWS: usize>([Quad; QUADS]);
+pub struct Array<const QUADS: usize, const REGISTERS: usize>([Quad; QUADS]);
 
 /// Defines methods that apply the function of the same name to each quad.
 macro_rules! quad_by_quad {
@@ -27,7 +26,7 @@ macro_rules! quad_by_quad {
 
 macro_rules! operators {
     ($($name:ident $method:ident),*) => {$(
-        impl<const QUADS: usize, const ROWS: usize> $name for Array<QUADS, ROWS> {
+        impl<const QUADS: usize, const REGISTERS: usize> $name for Array<QUADS, REGISTERS> {
             type Output = Self;
             quad_by_quad!($method(other));
         }
@@ -36,15 +35,7 @@ macro_rules! operators {
 
 operators!(Add add, Sub sub, Mul mul, Div div);
 
-impl<const QUADS: usize, const ROWS: usize> Vector for Array<QUADS, ROWS> {
-    const LANES: usize = 4 * QUADS;
-    const ROWS: usize = ROWS;
-
-    #[inline(never)]
-    fn enter<R>(kernel: impl FnOnce() -> R) -> R {
-        kernel()
-    }
-
+impl<const QUADS: usize, const REGISTERS: usize> Arithmetic for Array<QUADS, REGISTERS> {
     #[inline(always)]
     fn splat(value: f32) -> Self {
         // SAFETY: a quad is four floats.
@@ -53,6 +44,17 @@ impl<const QUADS: usize, const ROWS: usize> Vector for Array<QUADS, ROWS> {
 
     quad_by_quad!(mul_add(factor, addend), max(other), min(other), shift_into_exponent());
     quad_by_quad!(if_greater(other, yes, no), if_equal(other, yes));
+}
+
+impl<const QUADS: usize, const REGISTERS: usize> Vector for Array<QUADS, REGISTERS> {
+    const LANES: usize = 4 * QUADS;
+    const REGISTERS: usize = REGISTERS;
+    type Narrow = Self;
+
+    #[inline(never)]
+    fn enter<R>(kernel: impl FnOnce() -> R) -> R {
+        kernel()
+    }
 
     #[inline(always)]
     unsafe fn load(from: *const f32, count: usize) -> Self {

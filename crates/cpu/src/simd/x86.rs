@@ -1,6 +1,6 @@
 //! `Vector` for AVX2 with FMA, and for AVX-512.
 
-use super::Vector;
+use super::{Arithmetic, Vector};
 use std::arch::x86_64::*;
 use std::ops::{Add, Div, Mul, Sub};
 
@@ -50,20 +50,7 @@ impl Avx2 {
     }
 }
 
-impl Vector for Avx2 {
-    const LANES: usize = 8;
-    const ROWS: usize = 6;
-
-    #[inline(always)]
-    fn enter<R>(kernel: impl FnOnce() -> R) -> R {
-        #[target_feature(enable = "avx2,fma")]
-        fn with_avx2<R>(kernel: impl FnOnce() -> R) -> R {
-            kernel()
-        }
-        // SAFETY: the type is used only where the processor has its instructions.
-        unsafe { with_avx2(kernel) }
-    }
-
+impl Arithmetic for Avx2 {
     instructions! {
         fn splat(value: f32) { _mm256_set1_ps(value) }
         fn mul_add(self, factor: Self, addend: Self) { _mm256_fmadd_ps(self.0, factor.0, addend.0) }
@@ -78,6 +65,35 @@ impl Vector for Avx2 {
         fn shift_into_exponent(self) {
             _mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(self.0)))
         }
+    }
+}
+
+impl Vector for Avx2 {
+    const LANES: usize = 8;
+    const REGISTERS: usize = 16;
+    type Narrow = Self;
+
+    #[inline(always)]
+    fn enter<R>(kernel: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx2,fma")]
+        #[inline(never)]
+        fn with_avx2<R>(kernel: impl FnOnce() -> R) -> R {
+            kernel()
+        }
+        // SAFETY: the type is used only where the processor has its instructions.
+        unsafe { with_avx2(kernel) }
+    }
+
+    #[inline(always)]
+    unsafe fn stream(self, to: *mut f32) {
+        // SAFETY: the caller guarantees access to an aligned vector.
+        unsafe { _mm256_stream_ps(to, self.0) }
+    }
+
+    #[inline(always)]
+    fn end_streaming() {
+        // SAFETY: the instruction is in the target's baseline.
+        unsafe { _mm_sfence() }
     }
 
     #[inline(always)]
@@ -155,20 +171,7 @@ impl Avx512 {
     }
 }
 
-impl Vector for Avx512 {
-    const LANES: usize = 16;
-    const ROWS: usize = 8;
-
-    #[inline(always)]
-    fn enter<R>(kernel: impl FnOnce() -> R) -> R {
-        #[target_feature(enable = "avx512f,avx2,fma")]
-        fn with_avx512<R>(kernel: impl FnOnce() -> R) -> R {
-            kernel()
-        }
-        // SAFETY: the type is used only where the processor has its instructions.
-        unsafe { with_avx512(kernel) }
-    }
-
+impl Arithmetic for Avx512 {
     instructions! {
         fn splat(value: f32) { _mm512_set1_ps(value) }
         fn mul_add(self, factor: Self, addend: Self) { _mm512_fmadd_ps(self.0, factor.0, addend.0) }
@@ -183,6 +186,41 @@ impl Vector for Avx512 {
         fn shift_into_exponent(self) {
             _mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(self.0)))
         }
+        fn quick_div(self, divisor: Self) {
+            // An estimate of 14 bits, and one step of Newton's method.
+            let estimate = _mm512_rcp14_ps(divisor.0);
+            let error = _mm512_fnmadd_ps(divisor.0, estimate, _mm512_set1_ps(1.0));
+            _mm512_mul_ps(self.0, _mm512_fmadd_ps(estimate, error, estimate))
+        }
+    }
+}
+
+impl Vector for Avx512 {
+    const LANES: usize = 16;
+    const REGISTERS: usize = 32;
+    type Narrow = Avx2;
+
+    #[inline(always)]
+    fn enter<R>(kernel: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx512f,avx2,fma")]
+        #[inline(never)]
+        fn with_avx512<R>(kernel: impl FnOnce() -> R) -> R {
+            kernel()
+        }
+        // SAFETY: the type is used only where the processor has its instructions.
+        unsafe { with_avx512(kernel) }
+    }
+
+    #[inline(always)]
+    unsafe fn stream(self, to: *mut f32) {
+        // SAFETY: the caller guarantees access to an aligned vector.
+        unsafe { _mm512_stream_ps(to, self.0) }
+    }
+
+    #[inline(always)]
+    fn end_streaming() {
+        // SAFETY: the instruction is in the target's baseline.
+        unsafe { _mm_sfence() }
     }
 
     #[inline(always)]

@@ -5,7 +5,7 @@
 
 use super::{Step, sum_of_squares};
 use crate::context::Context;
-use crate::gemm::{Left, Product, Right};
+use crate::gemm::{Left, Product, Right, tile_rows};
 use crate::prefetch::Lookahead;
 use crate::simd::Vector;
 use crate::tensor::{CACHE_LINE, Ptr, Split, Tensor, chunks, pad_to_odd_lines, unravel};
@@ -121,7 +121,7 @@ fn multiply<V: Vector>(
     left: impl Fn(usize, usize) -> Left + Sync,
     right: Tensor,
 ) {
-    let rows = Split::new(result.pixels(), TASK_ROWS, V::ROWS);
+    let rows = Split::new(result.pixels(), TASK_ROWS, tile_rows::<V>(V::PANEL));
     let columns = Split::new(result.channels, TASK_COLUMNS, V::PANEL);
     let (counts, panel_depth) = ([rows.count(), columns.count()], context.panel_depth::<V>());
     context.parallel(counts[0] * counts[1], |task, _| {

@@ -3,16 +3,16 @@
 //! A task does all the work for a range of tiles, a block of channels and a block of filters. Tasks
 //! therefore repeat some transforms, which costs far less than sharing them between cores.
 
+use super::phase::Phases;
 use super::tiles::Tiling;
-use super::transforms::{Input, KernelGradient, OutputGradient, Transform};
-use super::{MAX_TILES, Matrices, POSITIONS, WIDE_BLOCK, split_further};
+use super::{MAX_TILES, MIN_TILES, Matrices, WIDE_BLOCK, split_further};
 use crate::context::Context;
 use crate::conv::WeightGradient;
 use crate::conv::partials::Partials;
-use crate::gemm::{self, Left, Product, Right};
+use crate::gemm::{self, Left, Product, Right, Series};
 use crate::prefetch::Lookahead;
-use crate::simd::{Vector, vectorized};
-use crate::tensor::{Ptr, Split, chunks, pad_to_odd_lines, unravel};
+use crate::simd::Vector;
+use crate::tensor::{Ptr, Split, Tensor, chunks, pad_to_odd_lines, unravel};
 use std::ops::Range;
 
 /// The filters in a chunk: a multiple of the vector width and of the matrix kernel's rows.
@@ -21,19 +21,29 @@ const FILTER_CHUNK: usize = 48;
 const NARROW_BLOCK: usize = 32;
 
 pub fn weight_gradient<V: Vector>(context: &mut Context<'_>, op: &WeightGradient) {
-    let tiling = Tiling::new(&op.input, true);
+    let tiling = Tiling::new(&op.output_gradient, true);
+    let phases = Phases::new(op.window.y.stride, false);
     let (channels, filters) = (op.input.channels, op.output_gradient.channels);
     let floats = 9 * channels * filters;
-    let tile_chunks = Split::new(tiling.tiles(), MAX_TILES.min(context.panel_depth::<V>() / 2), 1);
+    // Small sums stay transformed from chunk to chunk, and then chunks that fit L2 cost nothing.
+    let sums_floats = phases.count() * phases.positions() * channels * filters;
+    let keeps_sums = sums_floats <= context.caches.l2 / 2 && filters <= 2 * NARROW_BLOCK;
+    let most_tiles = match keeps_sums {
+        true => {
+            (context.caches.l2 / 4 / (phases.positions() * (channels + filters))).max(MIN_TILES)
+        }
+        false => MAX_TILES,
+    };
+    let tile_chunks = Split::new(tiling.tiles(), most_tiles.min(context.panel_depth::<V>() / 2), 1);
     let parts = Split::new(
         tile_chunks.total,
-        tile_chunks.total.div_ceil(Partials::wanted(floats, 1)),
+        tile_chunks.total.div_ceil(Partials::wanted(floats, 2)),
         tile_chunks.size,
     );
     let partials = (parts.count() > 1).then(|| Partials::new(context, parts.count(), floats));
 
     let wanted = context.wanted_tasks().div_ceil(parts.count());
-    let columns = Split::new(channels, WIDE_BLOCK, V::PANEL);
+    let columns = Split::new(channels, WIDE_BLOCK, NARROW_BLOCK.min(channels));
     let rows = split_further(
         Split::new(filters, filters, V::LANES),
         wanted.div_ceil(columns.count()),
@@ -42,9 +52,11 @@ pub fn weight_gradient<V: Vector>(context: &mut Context<'_>, op: &WeightGradient
     let columns = split_further(columns, wanted.div_ceil(rows.count()), NARROW_BLOCK);
     let chunk = if rows.size <= 2 * NARROW_BLOCK { rows.size } else { FILTER_CHUNK };
     let layouts =
-        [(tile_chunks.size, columns.size), (tile_chunks.size, chunk), (chunk, columns.size)]
-            .map(|(rows, columns)| Matrices::new(rows, pad_to_odd_lines(columns)));
-    let scratch = layouts.map(|layout| context.thread_scratch(layout.floats()));
+        [(tile_chunks.size, columns.size), (tile_chunks.size, chunk), (chunk, columns.size)].map(
+            |(rows, columns)| Matrices::new(phases.positions(), rows, pad_to_odd_lines(columns)),
+        );
+    let copies = [1, 1, if keeps_sums { phases.count() } else { 1 }];
+    let scratch = [0, 1, 2].map(|i| context.thread_scratch(copies[i] * layouts[i].floats()));
 
     let counts = [parts.count(), rows.count(), columns.count()];
     context.parallel(counts.iter().product(), |task, thread| {
@@ -52,10 +64,15 @@ pub fn weight_gradient<V: Vector>(context: &mut Context<'_>, op: &WeightGradient
         let (filters, channels) = (rows.range(row_block), columns.range(column_block));
         let result = partials.map_or(op.gradient, |partials| partials.part(part));
         let [inputs, gradients, sums] = [0, 1, 2].map(|i| layouts[i].at(scratch[i].of(thread)));
-        let block = Block { op, tiling, filters, channels, chunk, inputs, gradients, sums, result };
-        for (index, tiles) in chunks(parts.range(part), tile_chunks.size).enumerate() {
+        let block =
+            Block { op, tiling, phases, filters, channels, chunk, inputs, gradients, sums, result };
+        let all = parts.range(part);
+        for tiles in chunks(all.clone(), tile_chunks.size) {
+            let (is_first, is_last) = (tiles.start == all.start, tiles.end == all.end);
+            let accumulate = partials.is_none() || !(keeps_sums || is_first);
+            let write = (is_last || !keeps_sums).then_some(accumulate);
             // SAFETY: no other task uses this block of the result, or the scratch.
-            unsafe { block.add::<V>(tiles, partials.is_none() || index > 0) };
+            unsafe { block.add::<V>(tiles, keeps_sums && !is_first, write) };
         }
     });
     if let Some(partials) = partials {
@@ -66,6 +83,7 @@ pub fn weight_gradient<V: Vector>(context: &mut Context<'_>, op: &WeightGradient
 struct Block<'a> {
     op: &'a WeightGradient,
     tiling: Tiling,
+    phases: Phases,
     filters: Range<usize>,
     channels: Range<usize>,
     chunk: usize,
@@ -76,61 +94,55 @@ struct Block<'a> {
 }
 
 impl Block<'_> {
-    unsafe fn add<V: Vector>(&self, tiles: Range<usize>, accumulate: bool) {
-        let Self { op, tiling, inputs, gradients, sums, .. } = *self;
+    /// With `continues`, adds to the sums of the last call. With `write`, transforms the sums and
+    /// stores them in the result, or if it is true adds them.
+    unsafe fn add<V: Vector>(&self, tiles: Range<usize>, continues: bool, write: Option<bool>) {
+        let Self { op, tiling, phases, inputs, gradients, sums, .. } = *self;
         let input = op.input.slice(self.channels.clone());
-        let next = tiling.pixels_after(tiles.clone());
         let upcoming = [input, op.output_gradient.slice(self.filters.clone())];
-        let gemm_tiles = POSITIONS * gemm::tiles::<V>(self.filters.len(), input.channels);
-        let mut lookahead =
-            Lookahead::new(upcoming.map(|tensor| (tensor, next.clone())), gemm_tiles);
-        // SAFETY: the caller guarantees access to the block and the scratch.
-        unsafe {
-            tiling.read::<V, Input, 6>(input, tiles.clone(), inputs);
-            for filters in chunks(self.filters.clone(), self.chunk) {
-                let output_gradient = op.output_gradient.slice(filters.clone());
-                tiling.read::<V, OutputGradient, 4>(output_gradient, tiles.clone(), gradients);
-                for position in 0..POSITIONS {
+        let upcoming = upcoming.map(|tensor| tiling.pixels_after(tiles.clone(), tensor));
+        let ticks =
+            phases.products() * gemm::ticks::<V>([self.filters.len(), tiles.len(), input.channels]);
+        let mut lookahead = Lookahead::new(upcoming, ticks);
+        let steps = [gradients, inputs, sums].map(|matrices| matrices.position_step);
+        for (index, phase) in phases.iter().enumerate() {
+            let is_kept = continues || write.is_none();
+            let sums = sums.at(sums.start + if is_kept { index * sums.floats() } else { 0 });
+            // SAFETY: the caller guarantees access to the block and the scratch.
+            unsafe {
+                phase.read_input::<V>(phase.grid(tiling, input), tiles.clone(), inputs);
+                for filters in chunks(self.filters.clone(), self.chunk) {
+                    // A single chunk is still there from the first phase.
+                    if index == 0 || filters != self.filters {
+                        let grid = phase.grid(tiling, op.output_gradient.slice(filters.clone()));
+                        phase.read_gradient::<V>(grid, tiles.clone(), gradients);
+                    }
                     Product {
-                        left: Left::transposed(gradients.position(position), gradients.row_step)
-                            .then(gradients.position(position + 1), gradients.position_step),
-                        right: Right::rows::<V>(inputs.position(position), inputs.row_step)
-                            .then(inputs.position(position + 1)),
-                        result: sums.position(position),
+                        left: Left::transposed(gradients.start, gradients.row_step),
+                        right: Right::rows::<V>(inputs.start, inputs.row_step),
+                        result: sums.start,
                         result_step: sums.row_step,
                         rows: filters.len(),
                         columns: input.channels,
                         depth: tiles.len(),
-                        accumulate: false,
+                        accumulate: continues,
                     }
-                    .compute::<V>(&mut lookahead);
+                    .compute_series::<V>(
+                        Series { members: phase.products(), steps },
+                        &mut lookahead,
+                    );
+                    if let Some(accumulate) = write {
+                        phase.write_weight_gradient::<V>(sums, self.cells(filters), accumulate);
+                    }
                 }
-                self.write_output::<V>(filters, accumulate);
             }
         }
     }
 
-    /// Transforms the sums into the gradients of their filters.
-    unsafe fn write_output<V: Vector>(&self, filters: Range<usize>, accumulate: bool) {
-        let (sums, tap_step, count) = (self.sums, self.op.input.channels, self.channels.len());
-        let first = self.result + self.channels.start;
-        vectorized!(V, {
-            for (row, filter) in filters.enumerate() {
-                for c in (0..count).step_by(V::LANES) {
-                    let (from, to) = (sums.skip(row, c), first + (filter * 9 * tap_step + c));
-                    // SAFETY: the caller guarantees access to the block and the scratch.
-                    unsafe {
-                        KernelGradient::square::<V>(
-                            #[inline(always)]
-                            |y, x| from.position(6 * y + x).load(V::LANES),
-                            #[inline(always)]
-                            |y, x, sum| {
-                                (to + (3 * y + x) * tap_step).put(sum, V::LANES, accumulate)
-                            },
-                        );
-                    }
-                }
-            }
-        });
+    /// The block's channels of some filters' gradients, with a pixel for each cell.
+    fn cells(&self, filters: Range<usize>) -> Tensor {
+        let stride = self.op.input.channels;
+        let start = self.result + 9 * filters.start * stride;
+        Tensor::rows(start, 9 * filters.len(), stride, stride).slice(self.channels.clone())
     }
 }

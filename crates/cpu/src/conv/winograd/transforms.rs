@@ -1,4 +1,4 @@
-//! The matrices of Winograd's F(4x4, 3x3), from interpolation at 0, ±A, ±B and infinity.
+//! Winograd's matrices. F(4, 3) interpolates at 0, ±A, ±B and infinity; F(4, 2) leaves out 0.
 
 use crate::simd::Vector;
 
@@ -11,6 +11,9 @@ const B2: f32 = B * B;
 const AT_0: f32 = 1.0 / (A2 * B2);
 const AT_A: f32 = 1.0 / (2.0 * A2 * (A2 - B2));
 const AT_B: f32 = 1.0 / (2.0 * B2 * (B2 - A2));
+// The same without the point 0, at +A and +B. At -A and -B they have the other sign.
+const PAIR_AT_A: f32 = A * AT_A;
+const PAIR_AT_B: f32 = B * AT_B;
 
 /// A linear map that is applied to the columns of a square and then to its rows.
 pub trait Transform<const FROM: usize, const TO: usize> {
@@ -60,7 +63,22 @@ impl Transform<6, 6> for Input {
     }
 }
 
-/// Transforms a 3x3 filter.
+impl Transform<5, 5> for Input {
+    #[inline(always)]
+    fn line<V: Vector>([d0, d1, d2, d3, d4]: [V; 5]) -> [V; 5] {
+        let (even_a, odd_a) = (d0.scale_add(-B2, d2), d1.scale_add(-B2, d3));
+        let (even_b, odd_b) = (d0.scale_add(-A2, d2), d1.scale_add(-A2, d3));
+        [
+            even_a.scale_add(A, odd_a),
+            even_a.scale_add(-A, odd_a),
+            even_b.scale_add(B, odd_b),
+            even_b.scale_add(-B, odd_b),
+            d0.scale_add(A2 * B2, d2.scale_add(-A2 - B2, d4)),
+        ]
+    }
+}
+
+/// Transforms a filter.
 pub struct Kernel;
 
 impl Transform<3, 6> for Kernel {
@@ -78,6 +96,20 @@ impl Transform<3, 6> for Kernel {
     }
 }
 
+impl Transform<2, 5> for Kernel {
+    #[inline(always)]
+    fn line<V: Vector>([g0, g1]: [V; 2]) -> [V; 5] {
+        let (odd_a, odd_b) = (g1.scale(A * PAIR_AT_A), g1.scale(B * PAIR_AT_B));
+        [
+            g0.scale_add(PAIR_AT_A, odd_a),
+            g0.scale_add(-PAIR_AT_A, odd_a),
+            g0.scale_add(PAIR_AT_B, odd_b),
+            g0.scale_add(-PAIR_AT_B, odd_b),
+            g1,
+        ]
+    }
+}
+
 /// Transforms the products back into a tile of output.
 pub struct Output;
 
@@ -91,6 +123,14 @@ impl Transform<6, 4> for Output {
             even_a.scale_add(A2, even_b.scale(B2)),
             odd_a.scale_add(A * A2, odd_b.scale_add(B * B2, m5)),
         ]
+    }
+}
+
+impl Transform<5, 4> for Output {
+    #[inline(always)]
+    fn line<V: Vector>([m1, m2, m3, m4, m5]: [V; 5]) -> [V; 4] {
+        // Adding -0 changes nothing, so the compiler leaves it out.
+        <Self as Transform<6, 4>>::line([V::splat(-0.0), m1, m2, m3, m4, m5])
     }
 }
 
@@ -113,6 +153,14 @@ impl Transform<4, 6> for OutputGradient {
     }
 }
 
+impl Transform<4, 5> for OutputGradient {
+    #[inline(always)]
+    fn line<V: Vector>(values: [V; 4]) -> [V; 5] {
+        let [_, without_zero @ ..] = <Self as Transform<4, 6>>::line(values);
+        without_zero
+    }
+}
+
 /// Transforms the products back into a filter's gradient: the transpose of [`Kernel`].
 pub struct KernelGradient;
 
@@ -124,6 +172,16 @@ impl Transform<6, 3> for KernelGradient {
             even_a.scale_add(AT_A, even_b.scale_add(AT_B, u0.scale(AT_0))),
             (u1 - u2).scale_add(A * AT_A, (u3 - u4).scale(B * AT_B)),
             even_a.scale_add(A2 * AT_A, even_b.scale_add(B2 * AT_B, u5)),
+        ]
+    }
+}
+
+impl Transform<5, 2> for KernelGradient {
+    #[inline(always)]
+    fn line<V: Vector>([u1, u2, u3, u4, u5]: [V; 5]) -> [V; 2] {
+        [
+            (u1 - u2).scale_add(PAIR_AT_A, (u3 - u4).scale(PAIR_AT_B)),
+            (u1 + u2).scale_add(A * PAIR_AT_A, (u3 + u4).scale_add(B * PAIR_AT_B, u5)),
         ]
     }
 }

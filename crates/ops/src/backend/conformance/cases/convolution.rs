@@ -120,6 +120,9 @@ const GEOMETRIES: &[Geometry] = &[
     conv([2, 9, 18, 136], 136, 3, 1).grouped(136),
     conv([1, 6, 9, 16], 16, 3, 1).grouped(16).padded(0),
     conv([1, 4, 1, 8], 8, 3, 1).grouped(8).padded(2),
+    // Winograd's phases of stride 2, with whole tiles and with cut ones.
+    conv([2, 16, 8, 16], 32, 3, 2),
+    conv([1, 14, 22, 48], 16, 3, 2),
 ];
 
 /// The geometries of the quick suite: a plain one, a stem and a depthwise one.

@@ -1,6 +1,6 @@
 //! Conformance cases for the ops that load, move, multiply or drop single elements.
 
-use super::{Builder, EXTENTS, Extent, Suite, mode, variation};
+use super::{Builder, EXTENTS, Extent, Layout, Suite, mode, variation};
 use crate::{Blend, BlendNorm, DropPath, Dropout, Op, Pass, Reorder};
 
 pub(super) fn add(suite: &mut Suite) {
@@ -56,6 +56,10 @@ fn resampling(suite: &mut Suite) {
             b.push(Op::Downsample { factor, scale, input, output });
         });
     }
+    suite.add("Upsample", "whole cache lines", Layout::Packed, |b| {
+        let (input, output) = (b.input([2, 3, 5, 32]), b.target([2, 6, 10, 32], false));
+        b.push(Op::Upsample { factor: 2, scale: 1.0, input, output });
+    });
     for i in 0..12 {
         let (stride, channels) = [(2, 8), (2, 12), (3, 9)][i / 4];
         let reorder = Reorder { stride, scrambled: i / 2 % 2 == 1, inverse: i % 2 == 1 };

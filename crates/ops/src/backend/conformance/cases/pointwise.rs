@@ -71,6 +71,10 @@ pub(super) fn add(suite: &mut Suite) {
         let name = format!("{activation:?} where exponentials overflow");
         suite.add("ActivateBackward", name, Layout::Packed, move |b| extremes(b, activation));
     }
+    suite.add("Activate", "whole cache lines", Layout::Packed, |b| {
+        let (shift, activation, place) = (AffineKind::Batch, Activation::Swish, Destination::Added);
+        activate(b, Setup { extent: [2, 3, 5, 32], shift, activation, place });
+    });
     backbones(suite);
     normalize_channels(suite);
 }

@@ -1,0 +1,68 @@
+//! Finds the core on which a thread runs, and moves the thread off one. Only Linux has the calls.
+
+#[cfg(target_os = "linux")]
+pub use linux::{current, leave};
+
+#[cfg(not(target_os = "linux"))]
+pub const fn current() -> Option<usize> {
+    None
+}
+
+#[cfg(not(target_os = "linux"))]
+pub const fn leave(_core: usize) {}
+
+#[cfg(target_os = "linux")]
+mod linux {
+    use libc::cpu_set_t;
+
+    pub fn current() -> Option<usize> {
+        // SAFETY: the call has no arguments.
+        usize::try_from(unsafe { libc::sched_getcpu() }).ok()
+    }
+
+    /// Moves this thread to another of its cores, if it runs on `core`. It is not pinned there.
+    pub fn leave(core: usize) {
+        if current() != Some(core) {
+            return;
+        }
+        let Some(allowed) = allowed() else { return };
+        let mut others = allowed;
+        // SAFETY: the sets have the stated size, and `core` is in one. An empty set is refused.
+        unsafe {
+            libc::CPU_CLR(core, &mut others);
+            if libc::sched_setaffinity(0, size_of::<cpu_set_t>(), &others) == 0 {
+                libc::sched_setaffinity(0, size_of::<cpu_set_t>(), &allowed);
+            }
+        }
+    }
+
+    /// `None` on a machine with more cores than a set holds.
+    fn allowed() -> Option<cpu_set_t> {
+        // SAFETY: all zeros is the empty set, and the call gets its size.
+        unsafe {
+            let mut set = std::mem::zeroed();
+            (libc::sched_getaffinity(0, size_of::<cpu_set_t>(), &mut set) == 0).then_some(set)
+        }
+    }
+
+    #[cfg(test)]
+    mod tests {
+        use super::*;
+
+        #[test]
+        fn a_thread_leaves_its_core_and_keeps_its_affinity() {
+            let before = allowed().unwrap();
+            // The scheduler may move it back at once, but not every time.
+            let has_moved = (0..100).any(|_| {
+                let core = current().unwrap();
+                leave(core);
+                current() != Some(core)
+            });
+            // SAFETY: both sets are initialised.
+            unsafe {
+                assert_eq!(has_moved, libc::CPU_COUNT(&before) > 1);
+                assert!(libc::CPU_EQUAL(&before, &allowed().unwrap()));
+            }
+        }
+    }
+}
