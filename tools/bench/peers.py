@@ -4,6 +4,7 @@ Each peer imports only its own library, so that the process's peak memory is its
 """
 
 import argparse
+import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -66,18 +67,27 @@ def onnx_runtime(job: Job) -> Step:
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = job.threads
+    options.add_free_dimension_override_by_name("batch", len(job.images))
+    options.add_session_config_entry("session.set_denormal_as_zero", "1")
     path = job.cfg.with_suffix(".onnx")
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     return lambda: session.run(None, {"images": job.images})
 
 
 def openvino(job: Job) -> Step:
+    # Otherwise importing it sends usage statistics.
+    os.environ["CI"] = "true"
     import openvino
 
     core = openvino.Core()
     model = core.read_model(job.cfg.with_suffix(".onnx"))
     model.reshape(job.images.shape)
-    settings = {"INFERENCE_NUM_THREADS": job.threads, "INFERENCE_PRECISION_HINT": "f32"}
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": job.threads,
+        "INFERENCE_PRECISION_HINT": "f32",
+        "CPU_DENORMALS_OPTIMIZATION": True,
+    }
     request = core.compile_model(model, "CPU", settings).create_infer_request()
     return lambda: request.infer(job.images, share_inputs=True, share_outputs=True)
 

@@ -13,6 +13,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 ITERATION = re.compile(r"^\s*\d+: \S+, \S+ avg loss|^\d+: loss=|^mini-batch \d+$")
 WARM_UP_ITERATIONS = 2
+OURS = "darknet"
 
 
 class RunError(Exception):
@@ -40,6 +41,19 @@ class Case:
 class Sample:
     images_per_second: float
     peak_mib: float
+
+
+Runners = dict[str, Callable[[Case], Sample]]
+
+
+def output_of(*command: object, cwd: Path | None = None) -> str:
+    words = [str(word) for word in command]
+    done = subprocess.run(
+        words, cwd=cwd, capture_output=True, text=True, errors="replace", check=False
+    )
+    if done.returncode != 0:
+        raise RunError(f"{' '.join(words)} failed:\n{done.stderr[-800:]}")
+    return done.stdout
 
 
 def run(
