@@ -25,5 +25,8 @@ if $has_cuda; then
     DARKNET_CUDA_ARCHS='' cargo check $checked
 fi
 
+step "The NEON kernels, under emulation"
+sh tools/test-neon.sh
+
 step "Fuzzing"
 fuzz/run

@@ -20,6 +20,7 @@ rustfmt --edition 2024 --check fuzz/main.rs tools/bench/peak.rs
 "$python" -m ruff check
 "$python" -m ruff format --check
 "$python" -m mypy
+"$python" -m mypy tools/neon_spills.py
 for tool in bench soak gpu-check; do
     MYPYPATH=tools/bench "$python" -m mypy tools/$tool
 done

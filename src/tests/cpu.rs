@@ -87,6 +87,7 @@ impl Layer {
             let (size, dilation) = (from(&[1, 2, 3]), from(&[1, 1, 2]));
             axis = Axis { size, stride: from(&[1, 2, 3, 4]), padding: from(&[0, 1, 3]), dilation };
             groups = from(&[1, 1, 2, 11]);
+            width = from(&[width, width, if groups == 1 { 70 * axis.stride } else { 23 }]);
             (channels, filters) = (groups * from(&[1, 1, 3, 9]), groups * from(&[1, 1, 5]));
         }
         Self { images, input: Shape::new(width, height, channels), filters, groups, axis }

@@ -7,12 +7,13 @@ use super::{Convolution, WeightGradient};
 use crate::activate::Finish;
 use crate::context::Context;
 use crate::prefetch::prefetch;
-use crate::simd::{Vector, for_lanes, vectorized};
+use crate::simd::{MAX_LANES, Vector, for_lanes, vectorized};
 use crate::tensor::{Ptr, Split, Tensor, unravel};
 use std::ops::Range;
 
 /// The number of adjacent pixels that are computed together and share each load of a weight.
 const PIXELS_AT_ONCE: usize = 5;
+static PADDING: [f32; MAX_LANES] = [0.0; MAX_LANES];
 
 pub fn convolve<V: Vector>(context: &mut Context<'_>, conv: &Convolution<'_>) {
     let Convolution { source, target, accumulate, .. } = *conv;
@@ -137,6 +138,7 @@ impl Row {
         pixels: Range<usize>,
     ) {
         let Self { source, target, .. } = *self;
+        let padding = Ptr(PADDING.as_ptr().cast_mut());
         let corner = window.top + left.wrapping_mul(source.stride);
         for_lanes!(V, target.channels, |c, lanes| {
             let mut sums = [V::zero(); PIXELS_AT_ONCE];
@@ -149,9 +151,13 @@ impl Row {
                         for (i, sum) in sums.iter_mut().enumerate() {
                             let cell = i * step + column * spacing;
                             let is_inside = !CLIPS || left.wrapping_add(cell) < source.width;
-                            let at = from + cell * source.stride;
-                            let value = if is_inside { at.load(lanes) } else { V::zero() };
-                            *sum = weight.mul_add(value, *sum);
+                            // A choice of addresses, not a branch, so that the loads are shared.
+                            let at = std::hint::select_unpredictable(
+                                is_inside,
+                                from + cell * source.stride,
+                                padding,
+                            );
+                            *sum = weight.mul_add(at.load(lanes), *sum);
                         }
                     }
                     (from, weights) =

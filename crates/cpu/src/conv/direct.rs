@@ -164,44 +164,62 @@ impl Direct<'_> {
             depths.count() * gemm::ticks::<V>([positions.len(), depths.size, columns.len()]);
         let mut lookahead =
             if self.prefetches { Lookahead::new(upcoming, ticks) } else { Lookahead::NONE };
-        // SAFETY: the scratch was sized for a block, and the caller has sole use of the target.
-        unsafe {
-            for depth in depths.ranges() {
-                let left = if sweep.reads_in_place() {
-                    Left::rows(source.pixel(positions.start) + depth.start, source.stride)
-                } else {
-                    let step = self.patch_step::<V>();
-                    sweep.gather::<V>(
-                        source,
-                        positions.clone(),
-                        depth.clone(),
-                        block.patches,
-                        step,
-                    );
-                    Left::rows(block.patches, step)
-                };
-                let [weights, next] = [depth.start, depth.end % depths.total.max(1)]
-                    .map(|k| weights + k * self.panels.size);
-                let finish = block.finish.filter(|_| depth.end == depths.total);
-                Product {
-                    left,
-                    right: Right::packed(weights, self.panels.size, self.panel_step()).then(next),
-                    result,
-                    result_step,
-                    rows: positions.len(),
-                    columns: columns.len(),
-                    depth: depth.len(),
-                    accumulate: accumulate || depth.start > 0,
+        for depth in depths.ranges() {
+            let [weights, next] = [depth.start, depth.end % depths.total.max(1)]
+                .map(|k| weights + k * self.panels.size);
+            let finish = block.finish.filter(|_| depth.end == depths.total);
+            let mut rest = positions.clone();
+            while !rest.is_empty() {
+                // SAFETY: the scratch was sized for a block, and the caller has sole use of the target.
+                unsafe {
+                    let (rows, left) =
+                        self.patches::<V>(block, source, rest.clone(), depth.clone());
+                    let product = Product {
+                        left,
+                        right: Right::packed(weights, self.panels.size, self.panel_step())
+                            .then(next),
+                        result: result + (rest.start - positions.start) * result_step,
+                        result_step,
+                        rows,
+                        columns: columns.len(),
+                        depth: depth.len(),
+                        accumulate: accumulate || depth.start > 0,
+                    };
+                    let finish = finish.map(|finish| finish.skip(rest.start, 0));
+                    product.compute_and_finish::<V>(finish, &mut lookahead);
+                    rest.start += rows;
                 }
-                .compute_and_finish::<V>(
-                    finish.map(|finish| finish.skip(positions.start, 0)),
-                    &mut lookahead,
-                );
-            }
-            if !sweep.writes_in_place() {
-                scatter::<V>(sweep, positions, block.sums, target, conv.accumulate);
             }
         }
+        if !sweep.writes_in_place() {
+            // SAFETY: as above.
+            unsafe { scatter::<V>(sweep, positions, block.sums, target, conv.accumulate) };
+        }
+    }
+
+    /// The range `depth` of the patches of some of the first `positions`, and their number. They
+    /// are copied only if they cannot be multiplied where they lie.
+    unsafe fn patches<V: Vector>(
+        &self,
+        &Block { sweep, patches, .. }: &Block,
+        source: Tensor,
+        mut positions: Range<usize>,
+        depth: Range<usize>,
+    ) -> (usize, Left) {
+        if sweep.reads_in_place() {
+            let start = source.pixel(positions.start) + depth.start;
+            return (positions.len(), Left::rows(start, source.stride));
+        }
+        if depth.len() == sweep.taps() * self.sources && sweep.reads_in_runs(&source) {
+            match sweep.first_patches(&source, positions.clone()) {
+                (count, Some(left)) => return (count, left),
+                (count, None) => positions.end = positions.start + count,
+            }
+        }
+        let (count, step) = (positions.len(), self.patch_step::<V>());
+        // SAFETY: the caller has sole use of the block's scratch.
+        unsafe { sweep.gather::<V>(source, positions, depth, patches, step) };
+        (count, Left::rows(patches, step))
     }
 }
 

@@ -15,8 +15,6 @@ const MAX_FILTERS: usize = 132;
 const MAX_COLUMNS: usize = 288;
 /// The fewest pixels that are worth a partial gradient of their own.
 const MIN_PIXELS: usize = 512;
-/// Pixels that lie further apart are copied, since they would meet in too few cache sets.
-const MAX_STRIDE: usize = 512;
 
 pub fn weight_gradient<V: Vector>(context: &mut Context<'_>, op: &WeightGradient) {
     let sweep = Sweep::forward(op.window, &op.input, &op.output_gradient);
@@ -33,9 +31,11 @@ pub fn weight_gradient<V: Vector>(context: &mut Context<'_>, op: &WeightGradient
         (pad_to_odd_lines(filters.size), pad_to_odd_lines(columns.size + V::LANES));
     let rows_in_l2 = context.caches.l2 / 3 / (left_step + right_step);
     let depth = Split::new(parts.size, rows_in_l2.min(context.panel_depth::<V>() / 2), 1).size;
-    let copies_gradient = op.output_gradient.stride > MAX_STRIDE;
+    // Pixels that lie further apart are copied, since they would meet in too few cache sets.
+    let max_stride = 8 * V::PANEL;
+    let copies_gradient = op.output_gradient.stride > max_stride;
     let gathers = !sweep.reads_in_place()
-        || op.input.stride > MAX_STRIDE
+        || op.input.stride > max_stride
         || !columns.total.is_multiple_of(V::LANES);
     let lefts = context.thread_scratch(usize::from(copies_gradient) * depth * left_step);
     let rights = context.thread_scratch(usize::from(gathers) * depth * right_step);

@@ -1,6 +1,7 @@
 //! The index arithmetic of a convolution, and im2col. A sweep is one pass of the filter window over
 //! the images. A position is one place of the window, and a tap is one cell of the filter.
 
+use crate::gemm::Left;
 use crate::packing::{copy, copy_rows};
 use crate::simd::{Vector, vectorized};
 use crate::tensor::{Ptr, Tensor, trim};
@@ -166,6 +167,34 @@ impl Sweep {
     /// Whether position n reads source pixel n and nothing else.
     pub fn reads_in_place(&self) -> bool {
         self.y.is_identity() && self.x.is_identity()
+    }
+
+    /// Whether to use `first_patches`: each row of a patch is contiguous, as in a network's first
+    /// layer, and the image is so wide that few patches reach into the padding.
+    pub fn reads_in_runs(&self, source: &Tensor) -> bool {
+        const MIN_POSITIONS: usize = 64;
+        self.taps() > 0
+            && self.x.spacing * source.stride == source.channels
+            && self.x.positions >= MIN_POSITIONS
+            && self.x.taps <= source.width
+    }
+
+    /// How many of the first `positions` lie in one row, and all touch the padding or all do not.
+    /// If they do not, also their patches, where they lie in the source.
+    pub fn first_patches(&self, source: &Tensor, positions: Range<usize>) -> (usize, Option<Left>) {
+        let Self { y, x, .. } = self;
+        let segment = self.segments(positions).next().expect("there is a position");
+        let inside = x.positions_inside(segment.xs.clone(), 0..x.taps);
+        if y.taps_inside(segment.y).len() < y.taps || inside.is_empty() {
+            return (segment.xs.len(), None);
+        }
+        if inside.start > segment.xs.start {
+            return (inside.start - segment.xs.start, None);
+        }
+        let start = source.at(segment.image, y.source(segment.y, 0), x.source(inside.start, 0));
+        let (run, run_step) = (x.taps * source.channels, y.spacing * source.width * source.stride);
+        let patches = Left::rows(start, x.step * source.stride).in_runs(run, run_step);
+        (inside.len(), Some(patches))
     }
 
     /// Whether position n writes target pixel n.

@@ -2,7 +2,7 @@
 //!
 //! The tallest tile is 6 x 2 vectors with 16 registers, and 6 x 4 with 32. Narrower ones have 8 rows.
 
-use super::Product;
+use super::{Product, steps_per_tick};
 use crate::activate::Finish;
 use crate::prefetch::{Cursor, Lookahead};
 use crate::simd::{Vector, unrolled, vectorized};
@@ -13,8 +13,6 @@ use std::ops::Range;
 const MAX_ROWS: usize = 8;
 /// A tile of fewer rows leaves multipliers waiting for their own results.
 const MIN_ROWS: usize = 4;
-/// The steps along the depth from one `Lookahead::advance` to the next.
-pub const STEPS_PER_TICK: usize = 32;
 
 /// The most rows whose sums fit the registers, beside a row of the panel and one left value.
 pub const fn tile_rows<V: Vector>(columns: usize) -> usize {
@@ -95,7 +93,7 @@ impl Panel {
             let offsets = std::hint::black_box(std::array::from_fn(|row| row * left.row_step));
             let mut lanes = [V::LANES; VECTORS];
             lanes[VECTORS - 1] = columns - (VECTORS - 1) * V::LANES;
-            let mut first = rows.start;
+            let (run, mut first) = (left.run.unwrap_or(steps_per_tick::<V>()), rows.start);
             while first < rows.end {
                 let result = (result + first * result_step).opaque();
                 let mut tile = Tile([[V::zero(); ROWS]; VECTORS]);
@@ -106,7 +104,7 @@ impl Panel {
                     if self.product.accumulate {
                         tile.load(result, result_step, lanes);
                     }
-                    while let steps @ 1.. = rest.min(STEPS_PER_TICK) {
+                    while let steps @ 1.. = rest.min(run) {
                         lookahead.advance();
                         for _ in 0..steps {
                             tile.add_product(values, &offsets, factors);
@@ -117,7 +115,7 @@ impl Panel {
                                 ahead[1].advance();
                             }
                         }
-                        rest -= steps;
+                        (values, rest) = (values + left.gap, rest - steps);
                     }
                     if let Some(finish) = &self.finish {
                         unrolled!(VECTORS, |vector| {

@@ -8,25 +8,38 @@ use super::activate::Finish;
 use super::prefetch::{Cursor, Lookahead};
 use super::simd::Vector;
 use super::tensor::{Ptr, Split};
-use kernel::{Panel, STEPS_PER_TICK};
+use kernel::Panel;
 
 pub use kernel::tile_rows;
 
-/// The left operand, whose element `(row, k)` lies at `row * row_step + k * depth_step`.
+/// The steps along the depth from one `Lookahead::advance` to the next: some 500 cycles.
+const fn steps_per_tick<V: Vector>() -> usize {
+    if V::LANES > 8 { 32 } else { 96 }
+}
+
+/// The left operand, whose element `(row, k)` lies at `row * row_step + k * depth_step`, plus `gap`
+/// for each whole `run` of elements before it.
 #[derive(Clone, Copy, Debug)]
 pub struct Left {
     start: Ptr,
     row_step: usize,
     depth_step: usize,
+    run: Option<usize>,
+    gap: usize,
 }
 
 impl Left {
     pub const fn rows(start: Ptr, row_step: usize) -> Self {
-        Self { start, row_step, depth_step: 1 }
+        Self { start, row_step, depth_step: 1, run: None, gap: 0 }
     }
 
     pub const fn transposed(start: Ptr, depth_step: usize) -> Self {
-        Self { start, row_step: 1, depth_step }
+        Self { depth_step, ..Self::rows(start, 1) }
+    }
+
+    /// For rows that are made of runs of `run` floats, which start `run_step` apart.
+    pub const fn in_runs(self, run: usize, run_step: usize) -> Self {
+        Self { run: Some(run), gap: run_step - run, ..self }
     }
 }
 
@@ -67,7 +80,7 @@ pub fn panels<V: Vector>(columns: usize) -> Split {
 /// About how often a product of this size advances its `Lookahead`.
 pub const fn ticks<V: Vector>([rows, depth, columns]: [usize; 3]) -> usize {
     let tiles = rows.div_ceil(tile_rows::<V>(columns)) * columns.div_ceil(V::PANEL);
-    tiles * depth.div_ceil(STEPS_PER_TICK)
+    tiles * depth.div_ceil(steps_per_tick::<V>())
 }
 
 /// Products of one size, whose left, right and result lie `steps` floats after those before.

@@ -142,8 +142,7 @@ impl Winograd<'_> {
     fn convolve_wide<V: Vector>(&self, context: &mut Context<'_>) {
         let Self { conv, tiling, phases, summed, panels, depths } = *self;
         let blocks = Split::new(tiling.tiles(), MAX_TILES, self.tile_rows::<V>());
-        let wanted =
-            (context.wanted_tasks() / 2).div_ceil(blocks.count() * phases.count() / summed);
+        let wanted = (2 * context.threads()).div_ceil(blocks.count() * phases.count() / summed);
         let groups =
             split_further(Split::new(panels.total, WIDE_BLOCK, panels.size), wanted, panels.size);
         let epilogue = Epilogue::new(context, &conv, blocks.count());

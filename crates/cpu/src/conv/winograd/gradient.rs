@@ -25,7 +25,7 @@ pub fn weight_gradient<V: Vector>(context: &mut Context<'_>, op: &WeightGradient
     let phases = Phases::new(op.window.y.stride, false);
     let (channels, filters) = (op.input.channels, op.output_gradient.channels);
     let floats = 9 * channels * filters;
-    // Small sums stay transformed from chunk to chunk, and then chunks that fit L2 cost nothing.
+    // Small sums stay transformed from chunk to chunk of tiles, so chunks may shrink to fit L2.
     let sums_floats = phases.count() * phases.positions() * channels * filters;
     let keeps_sums = sums_floats <= context.caches.l2 / 2 && filters <= 2 * NARROW_BLOCK;
     let most_tiles = match keeps_sums {
@@ -42,7 +42,8 @@ pub fn weight_gradient<V: Vector>(context: &mut Context<'_>, op: &WeightGradient
     );
     let partials = (parts.count() > 1).then(|| Partials::new(context, parts.count(), floats));
 
-    let wanted = context.wanted_tasks().div_ceil(parts.count());
+    // Each further task repeats a transform, which with stride 2 has four times the pixels.
+    let wanted = (4 * context.threads() / op.window.y.stride).div_ceil(parts.count());
     let columns = Split::new(channels, WIDE_BLOCK, NARROW_BLOCK.min(channels));
     let rows = split_further(
         Split::new(filters, filters, V::LANES),
@@ -64,15 +65,27 @@ pub fn weight_gradient<V: Vector>(context: &mut Context<'_>, op: &WeightGradient
         let (filters, channels) = (rows.range(row_block), columns.range(column_block));
         let result = partials.map_or(op.gradient, |partials| partials.part(part));
         let [inputs, gradients, sums] = [0, 1, 2].map(|i| layouts[i].at(scratch[i].of(thread)));
-        let block =
-            Block { op, tiling, phases, filters, channels, chunk, inputs, gradients, sums, result };
-        let all = parts.range(part);
-        for tiles in chunks(all.clone(), tile_chunks.size) {
-            let (is_first, is_last) = (tiles.start == all.start, tiles.end == all.end);
-            let accumulate = partials.is_none() || !(keeps_sums || is_first);
-            let write = (is_last || !keeps_sums).then_some(accumulate);
-            // SAFETY: no other task uses this block of the result, or the scratch.
-            unsafe { block.add::<V>(tiles, keeps_sums && !is_first, write) };
+        let block = Block {
+            op,
+            tiling,
+            phases,
+            filters,
+            channels,
+            chunk,
+            inputs,
+            gradients,
+            sums,
+            keeps_sums,
+            result,
+        };
+        let tiles = parts.range(part);
+        // The sums reach the result once for each round.
+        for round in chunks(tiles.clone(), if keeps_sums { parts.size } else { tile_chunks.size }) {
+            let accumulate = partials.is_none() || round.start > tiles.start;
+            for chunk in chunks(round.clone(), tile_chunks.size) {
+                // SAFETY: no other task uses this block of the result, or the scratch.
+                unsafe { block.add::<V>(chunk, &round, accumulate) };
+            }
         }
     });
     if let Some(partials) = partials {
@@ -90,13 +103,14 @@ struct Block<'a> {
     inputs: Matrices,
     gradients: Matrices,
     sums: Matrices,
+    /// Whether each phase has sums of its own, which outlast a chunk of tiles.
+    keeps_sums: bool,
     result: Ptr,
 }
 
 impl Block<'_> {
-    /// With `continues`, adds to the sums of the last call. With `write`, transforms the sums and
-    /// stores them in the result, or if it is true adds them.
-    unsafe fn add<V: Vector>(&self, tiles: Range<usize>, continues: bool, write: Option<bool>) {
+    /// Adds some tiles of a round to the sums, and after its last, puts the sums into the result.
+    unsafe fn add<V: Vector>(&self, tiles: Range<usize>, round: &Range<usize>, accumulate: bool) {
         let Self { op, tiling, phases, inputs, gradients, sums, .. } = *self;
         let input = op.input.slice(self.channels.clone());
         let upcoming = [input, op.output_gradient.slice(self.filters.clone())];
@@ -106,8 +120,8 @@ impl Block<'_> {
         let mut lookahead = Lookahead::new(upcoming, ticks);
         let steps = [gradients, inputs, sums].map(|matrices| matrices.position_step);
         for (index, phase) in phases.iter().enumerate() {
-            let is_kept = continues || write.is_none();
-            let sums = sums.at(sums.start + if is_kept { index * sums.floats() } else { 0 });
+            let sums =
+                sums.at(sums.start + if self.keeps_sums { index * sums.floats() } else { 0 });
             // SAFETY: the caller guarantees access to the block and the scratch.
             unsafe {
                 phase.read_input::<V>(phase.grid(tiling, input), tiles.clone(), inputs);
@@ -125,13 +139,13 @@ impl Block<'_> {
                         rows: filters.len(),
                         columns: input.channels,
                         depth: tiles.len(),
-                        accumulate: continues,
+                        accumulate: tiles.start > round.start,
                     }
                     .compute_series::<V>(
                         Series { members: phase.products(), steps },
                         &mut lookahead,
                     );
-                    if let Some(accumulate) = write {
+                    if tiles.end == round.end {
                         phase.write_weight_gradient::<V>(sums, self.cells(filters), accumulate);
                     }
                 }

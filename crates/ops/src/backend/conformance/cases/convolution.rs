@@ -120,8 +120,12 @@ const GEOMETRIES: &[Geometry] = &[
     conv([2, 9, 18, 136], 136, 3, 1).grouped(136),
     conv([1, 6, 9, 16], 16, 3, 1).grouped(16).padded(0),
     conv([1, 4, 1, 8], 8, 3, 1).grouped(8).padded(2),
-    // Winograd's phases of stride 2, with whole tiles and with cut ones.
+    // Winograd's phases of stride 2, with whole tiles.
     conv([2, 16, 8, 16], 32, 3, 2),
+    // So wide that patches are read where they lie.
+    conv([2, 5, 131, 3], 8, 3, 2),
+    conv([1, 3, 66, 2], 5, 3, 1),
+    // The phases with cut tiles.
     conv([1, 14, 22, 48], 16, 3, 2),
 ];
 
