@@ -8,7 +8,9 @@ use std::collections::BTreeMap;
 #[derive(Default)]
 struct Row {
     ops: Vec<&'static str>,
+    /// The runs of all programs that have a step in the row, and the last of those programs.
     runs: u32,
+    program: Option<usize>,
     flops: f64,
     seconds: f64,
 }
@@ -24,7 +26,9 @@ impl Row {
         if !self.ops.contains(&step.op) {
             self.ops.push(step.op);
         }
-        self.runs = self.runs.max(step.runs);
+        if self.program.replace(step.program) != Some(step.program) {
+            self.runs += step.runs;
+        }
         self.flops += step.flops;
         self.seconds += step.time.as_secs_f64();
     }
@@ -90,4 +94,27 @@ fn describe(&ConvolutionShape { filter, input, filters }: &ConvolutionShape) -> 
         if filter.groups > 1 { format!(", {} groups", filter.groups) } else { String::new() };
     let input = format!("{}x{}x{}", input.width, input.height, input.channels);
     format!("{input} -> {filters}, {}x{}/{}{groups}", x.size, y.size, x.stride)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::time::Duration;
+
+    #[test]
+    fn a_row_is_the_mean_run_of_all_input_sizes() {
+        let step = |program, runs, milliseconds| StepTime {
+            program,
+            layer: 0,
+            pass: Pass::Forward,
+            op: "Conv",
+            convolution: None,
+            runs,
+            flops: 0.0,
+            time: Duration::from_millis(milliseconds),
+        };
+        // Three runs of 2 + 4 ms, and one of 10 ms.
+        let row = Row::of(&[step(0, 3, 6), step(0, 3, 12), step(1, 1, 10)]);
+        assert_eq!(row.figures(&row).split_whitespace().next(), Some("7.000"));
+    }
 }

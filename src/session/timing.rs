@@ -4,9 +4,10 @@ use super::Session;
 use crate::ops::{Conv, Filter, Op, Pass, Program, Shape};
 use std::time::Duration;
 
-/// One op's totals over all runs so far.
+/// One op's totals over all runs so far. The first, which is cold, counts only if it is alone.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct StepTime {
+    pub program: usize,
     pub layer: usize,
     pub pass: Pass,
     pub op: &'static str,
@@ -44,12 +45,14 @@ pub(super) struct Timing {
     /// Each step's description, with the flops of one run and no time.
     steps: Vec<StepTime>,
     times: Vec<Duration>,
+    /// Includes the first.
     runs: u32,
 }
 
 impl Timing {
     pub(super) fn new(program: &Program) -> Self {
         let steps = program.steps.iter().map(|step| StepTime {
+            program: 0,
             layer: step.layer,
             pass: step.pass,
             op: step.op.name(),
@@ -63,6 +66,9 @@ impl Timing {
 
     pub(super) fn next_run(&mut self) -> &mut [Duration] {
         self.runs += 1;
+        if self.runs == 2 {
+            self.times.fill(Duration::ZERO);
+        }
         &mut self.times
     }
 }
@@ -71,10 +77,16 @@ impl Session {
     /// The totals of every op that has run. Empty unless `Blueprint::time_steps` was called.
     pub fn step_times(&self) -> impl Iterator<Item = StepTime> {
         let timings = self.programs.iter().filter_map(|entry| entry.timing.as_ref());
-        timings.filter(|timing| timing.runs > 0).flat_map(|timing| {
-            let (runs, steps) = (timing.runs, timing.steps.iter().zip(&timing.times));
+        timings.filter(|timing| timing.runs > 0).enumerate().flat_map(|(program, timing)| {
+            let (runs, steps) = ((timing.runs - 1).max(1), timing.steps.iter().zip(&timing.times));
             let flops = move |step: &StepTime| step.flops * f64::from(runs);
-            steps.map(move |(step, &time)| StepTime { runs, flops: flops(step), time, ..*step })
+            steps.map(move |(step, &time)| StepTime {
+                program,
+                runs,
+                flops: flops(step),
+                time,
+                ..*step
+            })
         })
     }
 }

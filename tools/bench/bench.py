@@ -5,7 +5,7 @@ downloaded. Any KEY=VALUE for its [net] may follow:
 
     bench.py ./darknet --train yolov4-tiny batch=8 --detect my.cfg width=320 height=320
 
---share trains a case alone, beside a busy process, and on one core.
+--share trains a case alone, beside a busy process, and on one core. It needs Linux.
 
 Ultralytics is not installed for you. To compare with it, name a Python that has it:
 
@@ -41,7 +41,12 @@ DEFAULT_TRAINING = [
     ["swin_tiny_patch4_window7_224", "batch=8", *SIDE_416],
 ]
 DEFAULT_DETECTION = [["yolov4-tiny", *SIDE_416], ["yolov4", *SIDE_416], *MODERN]
-DEFAULT_SHARING = [["yolov4-tiny", "batch=8", *SIDE_416]]
+DEFAULT_SHARING = [["yolov4-tiny", "batch=8", *SIDE_416]] if sys.platform == "linux" else []
+# Two small networks are a part of the reference data.
+SHARED = Path(os.environ.get("DARKNET_SHARED", HERE.parents[2] / "shared"))
+if SHARED.is_dir():
+    DEFAULT_TRAINING.append([str(SHARED / "accuracy/bccd-small.cfg")])
+    DEFAULT_DETECTION.append([str(SHARED / "models/yolo-fastest-1.1/yolo-fastest-1.1.cfg")])
 # For each peer: its module, its name in peers.py, whether it trains, and whether it reads ONNX.
 PYTHON_PEERS = {
     "PyTorch, channels last": ("torch", "torch-nhwc", True, False),

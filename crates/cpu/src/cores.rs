@@ -27,13 +27,26 @@ mod linux {
         }
         let Some(allowed) = allowed() else { return };
         let mut others = allowed;
-        // SAFETY: the sets have the stated size, and `core` is in one. An empty set is refused.
+        // SAFETY: any bits are a set, and `core` is in one.
         unsafe {
             libc::CPU_CLR(core, &mut others);
-            if libc::sched_setaffinity(0, size_of::<cpu_set_t>(), &others) == 0 {
-                libc::sched_setaffinity(0, size_of::<cpu_set_t>(), &allowed);
+            if !allow(&others) {
+                return;
+            }
+            // A thread that was not restricted must also get the cores that are added later.
+            let every_core =
+                std::mem::transmute::<[u8; size_of::<cpu_set_t>()], cpu_set_t>([!0; _]);
+            allow(&every_core);
+            if !self::allowed().is_some_and(|all| libc::CPU_EQUAL(&all, &allowed)) {
+                allow(&allowed);
             }
         }
+    }
+
+    /// An empty set is refused.
+    fn allow(cores: &cpu_set_t) -> bool {
+        // SAFETY: the call gets the set's size.
+        unsafe { libc::sched_setaffinity(0, size_of::<cpu_set_t>(), cores) == 0 }
     }
 
     /// `None` on a machine with more cores than a set holds.

@@ -150,13 +150,14 @@ impl Shared {
     fn worker_loop(&self, thread: usize) {
         let _mode = FlushDenormals::new();
         self.started.fetch_add(1, SeqCst);
-        let (mut last_job, mut end_of_turn) = (0, Instant::now());
+        let (mut last_job, mut end_of_turn, mut has_slept) = (0, Instant::now(), false);
         while !self.stop.load(SeqCst) {
             let is_new = |state: u64| state & OPEN != 0 && state / NEXT_JOB != last_job;
             if !spin_until(|| is_new(self.state.load(Relaxed))) {
                 self.sleepers.fetch_add(1, SeqCst);
                 if !is_new(self.state.load(SeqCst)) {
                     thread::park();
+                    (end_of_turn, has_slept) = (Instant::now(), true);
                 }
                 self.sleepers.fetch_sub(1, SeqCst);
             }
@@ -168,7 +169,9 @@ impl Shared {
                 } else {
                     // With no core idle, the scheduler would leave two of our threads on one.
                     callers_core.into_iter().for_each(cores::leave);
-                    thread::yield_now();
+                    if !std::mem::take(&mut has_slept) {
+                        thread::yield_now();
+                    }
                     end_of_turn = Instant::now() + TURN;
                 }
             }

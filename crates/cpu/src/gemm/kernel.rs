@@ -1,6 +1,6 @@
 //! The micro-kernel: a tile of the result, whose sums stay in registers over the whole depth.
 //!
-//! The tallest tile is 6 x 2 vectors with 16 registers, and 6 x 4 with 32. Narrower ones have 8 rows.
+//! The widest tile is 6 x 2 vectors with 16 registers, and 6 x 4 with 32. Narrower ones have 8 rows.
 
 use super::{Product, steps_per_tick};
 use crate::activate::Finish;

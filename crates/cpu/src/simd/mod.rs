@@ -65,7 +65,7 @@ pub trait Vector: Arithmetic {
     const REGISTERS: usize;
     /// The most columns of the matrix kernel's tile.
     const PANEL: usize = Self::REGISTERS / 8 * Self::LANES;
-    /// A shorter vector that rounds alike, for layers of few channels, or else this one.
+    /// A shorter vector, for layers of few channels, or else this one.
     type Narrow: Vector;
 
     /// Calls `kernel` from a function that may use the instruction set. See [`vectorized`].

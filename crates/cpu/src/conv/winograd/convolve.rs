@@ -220,18 +220,21 @@ impl Winograd<'_> {
         gemm::tile_rows::<V>(self.panels.size)
     }
 
-    /// Prefetches the weights that will be transformed next. Past the last depth there are none.
+    /// Prefetches the weights that will be transformed next. The first phase fetches those of all.
     fn weights_ahead(
         &self,
         prepacked: Option<Ptr>,
         targets: Range<usize>,
-        depth: usize,
+        term: usize,
         ticks: usize,
     ) -> Lookahead {
-        let (sources, width) = (self.depths.range(depth), self.panels.size);
+        if term >= self.depths.count() {
+            return Lookahead::NONE;
+        }
+        let (sources, width) = (self.depths.range(term), self.panels.size);
         let rows = match prepacked {
             Some(prepacked) => Tensor::rows(
-                self.packed_at(prepacked, targets.start / width, depth),
+                self.packed_at(prepacked, targets.start / width, term),
                 targets.len().div_ceil(width) * TAPS * sources.len(),
                 width,
                 width,
