@@ -4,7 +4,7 @@
 set -eu
 
 packages="g++ pkg-config python3-venv clang libclang-dev libopencv-dev libopenmpi-dev openmpi-bin
-    chromium openssl procps time"
+    chromium cmake openssl procps time"
 # shellcheck disable=SC2086
 if ! command -v dpkg >/dev/null; then
     echo "This is not Debian or Ubuntu; install the equivalents of: $packages" >&2

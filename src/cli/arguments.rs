@@ -13,6 +13,7 @@ use crate::import::Overrides;
 use crate::os;
 use crate::report::warn;
 use crate::session::Device;
+use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::ffi::{OsStr, OsString};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -77,7 +78,9 @@ impl Arguments {
                     return Err(note.remedy(refusal_remedy(flag, command)));
                 }
             }
-        } else if let Some(first) = self.raw(flag).filter(|&first| first != value) {
+        } else if let Some(first) =
+            self.raw(flag).filter(|&first| first != value && flag != Flag::Set)
+        {
             let (first, second) = (first.display(), value.display());
             let error = Error::new(format!("{spelling} is given twice, as {first} and {second}"));
             return Err(error.remedy("leave out one"));
@@ -189,6 +192,14 @@ impl Arguments {
         self.raw(flag).map(|value| value.to_str().unwrap_or("\u{fffd}"))
     }
 
+    /// Every value of a flag that may be repeated.
+    pub fn texts(&self, flag: Flag) -> impl Iterator<Item = Cow<'_, str>> {
+        self.flags
+            .iter()
+            .filter(move |given| given.0 == flag)
+            .map(|given| given.1.to_string_lossy())
+    }
+
     pub fn value<T: FromStr>(&self, flag: Flag) -> Result<Option<T>> {
         self.text(flag).map(|text| text.trim().parse().map_err(|_| self.invalid(flag))).transpose()
     }
@@ -216,7 +227,7 @@ impl Arguments {
         super::init::size(self)
     }
 
-    /// A cfg file is the record of its run, so no flag replaces its `keys`.
+    /// In a cfg file, only `-set` replaces `keys`.
     fn needs_checkpoint(&self, flag: Flag, keys: &str) -> Result<()> {
         if !self.has(flag) || self.optional("CFG").is_some_and(is_checkpoint) {
             return Ok(());

@@ -68,6 +68,8 @@ flags! {
     GpuMemLimit "gpu_mem_limit", Text("SIZE"), "Use at most this much of each GPU, as in 6G or 80%";
 
     // Training.
+    Set "set", Text("KEY=VALUE"), "Override a key of the cfg's [net] for this run; it may be repeated";
+    Name "name", Text("NAME"), "Give the run a folder of its own inside the backup folder";
     Clear "clear", Switch, "Start at iteration 0, whatever the weights say";
     Map "map", Switch, "Measure mAP from time to time, and keep the best weights";
     MapEpochs "mAP_epochs", Real("N", 0.0, 1e6), "Epochs between measures of mAP (4; 1 with epochs=)";
@@ -86,7 +88,7 @@ flags! {
     SkipClasses "skip_classes", Text("2,5-8"), "Leave these classes out";
     ExtOutput "ext_output", Switch, "Print each box's place in pixels";
     DontShow "dont_show" | "no_show", Switch, "Open no window";
-    Out "out", Text("NAME"), "test: write the detections to this JSON file. valid: the files' stem";
+    Out "out", Text("NAME"), "test: write the detections to this JSON file. valid: the files' stem. compare: the chart";
     OutDir "out_dir", Text("DIR"), "The folder to write to";
     Batch "batch", Integer("N", 1, limits::BATCH as i64), "Images in a batch";
     SaveLabels "save_labels", Switch, "Write the detections as each image's label file";
@@ -98,6 +100,10 @@ flags! {
     Coco "coco", Switch, "Add COCO's twelve figures";
     Json "json", OptionalFile, "Write every figure as JSON to FILE, or else print only that";
     Report "report", Text("DIR"), "Write index.html there: curves, confusions and the worst images";
+
+    // Export.
+    WithNms "with_nms", Switch, "Put the threshold and NMS into the model";
+    Layout "layout", Text("darknet|ultralytics"), "Whose outputs and metadata the model has (darknet)";
 
     // Video and ports.
     Camera "c" | "camera", Text("N"), "The camera to read, if no video is named (0)";
@@ -112,7 +118,7 @@ flags! {
     Bind "bind", Text("ADDRESS"), "Where the ports listen (127.0.0.1); 0.0.0.0 opens them to everyone";
     HttpPostHost "http_post_host", Text("HOST/PATH"), "POST the names of what each frame shows";
     Benchmark "benchmark", Switch, "Repeat the first frame, drawing nothing, to measure the rate";
-    BenchmarkLayers "benchmark_layers", Switch, "Print the time and GFLOP/s of each layer";
+    BenchmarkLayers "benchmark_layers", Switch, "Print the time and GFLOP/s of each layer, kind of op and convolution";
 
     // Anchors and projects.
     Clusters "num_of_clusters", Integer("K", 1, 1000), "How many anchors to fit (the cfg's, or 5)";

@@ -6,6 +6,7 @@ mod detector;
 mod flags;
 mod help;
 mod init;
+mod runs;
 mod suggest;
 mod tools;
 mod train;
@@ -65,6 +66,8 @@ impl Command {
 const COMMANDS: &[Command] = &[
     train::TRAIN,
     train::PLAN,
+    runs::COMPARE,
+    runs::REPEAT,
     detector::MAP,
     detector::TEST,
     detector::DEMO,

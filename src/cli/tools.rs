@@ -6,12 +6,14 @@ use crate::commands::calc_anchors::AnchorOptions;
 use crate::commands::inference::InferenceOptions;
 use crate::commands::{average, calc_anchors, export, import, models, partial, speed};
 use crate::download::Downloader;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Warning};
+use crate::export::ExportOptions;
 use crate::format::safetensors::is_safetensors;
 use crate::geometry::Size;
 use crate::import::Backbone;
 use crate::model::Model;
 use crate::os::outln;
+use crate::report::warn;
 use crate::session::Device;
 use std::path::{Path, PathBuf};
 
@@ -71,7 +73,16 @@ pub const EXPORT: Command = Command {
     operands: "CFG WEIGHTS OUT",
     summary: "Write a model as an ONNX file\n\
         Its input is `images` (float32 NCHW RGB in 0..1), its outputs `boxes` and `scores`.",
-    flags: &[Flag::Names, Flag::Size, Flag::OneToOne, Flag::Overwrite],
+    flags: &[
+        Flag::Names,
+        Flag::WithNms,
+        Flag::Thresh,
+        Flag::Nms,
+        Flag::Layout,
+        Flag::Size,
+        Flag::OneToOne,
+        Flag::Overwrite,
+    ],
     prints_banner: false,
     run: |arguments| {
         let [cfg, out] = ["CFG", "OUT"].map(|name| arguments.required(name));
@@ -81,7 +92,8 @@ pub const EXPORT: Command = Command {
             one_to_one: arguments.has(Flag::OneToOne),
             ..InferenceOptions::new(cfg, Some(weights), Device::choose(None, None))
         };
-        export::run(&source, out, arguments.path(Flag::Names), arguments.has(Flag::Overwrite))
+        let (names, options) = (arguments.path(Flag::Names), export_options(arguments)?);
+        export::run(&source, out, names, &options, arguments.has(Flag::Overwrite))
     },
 };
 
@@ -152,6 +164,22 @@ pub const SPEED: Command = Command {
         }
     },
 };
+
+fn export_options(arguments: &Arguments) -> Result<ExportOptions> {
+    let (with_nms, nms) = (arguments.has(Flag::WithNms), arguments.value(Flag::Nms)?);
+    if nms.is_some() && !with_nms {
+        return Err(Error::new("-nms is for a model with NMS inside").remedy("add -with_nms"));
+    } else if arguments.has(Flag::Thresh) && !with_nms {
+        warn(&Warning::new("-thresh has no effect without -with_nms"));
+    }
+    let as_ultralytics = match arguments.text(Flag::Layout).map(str::to_lowercase).as_deref() {
+        None | Some("darknet") => false,
+        Some("ultralytics") => true,
+        Some(_) => return Err(arguments.invalid(Flag::Layout)),
+    };
+    let threshold = arguments.value(Flag::Thresh)?.unwrap_or(DEFAULT_THRESHOLD);
+    Ok(ExportOptions { as_ultralytics, with_nms, threshold, nms })
+}
 
 fn run_calc_anchors(arguments: &Arguments) -> Result<()> {
     // Darknet does not read the cfg, so one that cannot be loaded is no error here.

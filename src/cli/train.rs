@@ -3,11 +3,12 @@
 use super::{Arguments, Command, Flag};
 use crate::commands::train;
 use crate::error::{Error, Result, Warning};
+use crate::format::text::quote;
 use crate::os;
 use crate::report::warn;
 use crate::session::gpu;
 use crate::train::{Hardware, MAX_DEVICES, TrainOptions};
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 
 /// The flags of `detector plan`. `detector train` takes all but the first three.
 #[rustfmt::skip]
@@ -15,7 +16,7 @@ const FLAGS: &[Flag] = {
     use Flag::*;
     &[
         Json, Overwrite, Card, Map, MapEpochs, Thresh, IouThresh, Patience, Clear, Seed, SaveWeights,
-        Epochs, Size, Batch,
+        Set, Name, Epochs, Size, Batch,
         Gpus, Gpu, NoGpu, Threads, LoaderThreads, Replicas,
         MemLimit, GpuMemLimit, Subdivisions, Cache,
         DontShow, Chart, ShowImages, MjpegPort, Bind, BenchmarkLayers,
@@ -32,9 +33,10 @@ pub const TRAIN: Command = Command {
     // `train::run` prints the banner itself, so that only MPI rank 0 prints it.
     prints_banner: false,
     run: |arguments| {
-        let options = train_options(arguments)?;
+        let words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
+        let options = TrainOptions { command: words.collect(), ..train_options(arguments)? };
         arguments.text(Flag::Gpus).iter().for_each(|list| os::outln!("{list}"));
-        train::run(&options, &mut |_| (), &|| os::stop_requested().is_some()).map(drop)
+        train(&options)
     },
 };
 
@@ -47,6 +49,42 @@ pub const PLAN: Command = Command {
     prints_banner: false,
     run: |arguments| train::plan(&plan_options(arguments)?, arguments.json().as_ref()),
 };
+
+pub fn train(options: &TrainOptions) -> Result<()> {
+    train::run(options, &mut |_| (), &|| os::stop_requested().is_some()).map(drop)
+}
+
+pub fn name(arguments: &Arguments) -> Result<Option<PathBuf>> {
+    let name = arguments.path(Flag::Name);
+    let is_inside =
+        |name: &Path| name.components().all(|part| matches!(part, Component::Normal(_)));
+    if name.is_none_or(is_inside) {
+        Ok(name.map(Path::to_owned))
+    } else {
+        Err(arguments.invalid(Flag::Name))
+    }
+}
+
+fn settings(arguments: &Arguments) -> Result<Vec<(String, String)>> {
+    let mut settings: Vec<(String, String)> = Vec::new();
+    for text in arguments.texts(Flag::Set) {
+        let (key, value) = text.split_once('=').unwrap_or_default();
+        let (key, value) = (key.trim().to_lowercase(), value.replace(' ', ""));
+        if key.is_empty()
+            || value.is_empty()
+            || value.contains(|c: char| c.is_control() || "#;".contains(c))
+        {
+            let error = Error::new(format!("-set cannot be {}", quote(&text)));
+            return Err(error.remedy("write KEY=VALUE, as in -set learning_rate=0.002"));
+        } else if settings.iter().any(|(earlier, _)| *earlier == key) {
+            return Err(
+                Error::new(format!("-set gives {} twice", quote(&key))).remedy("leave out one")
+            );
+        }
+        settings.push((key, value));
+    }
+    Ok(settings)
+}
 
 fn plan_options(arguments: &Arguments) -> Result<TrainOptions> {
     let options = train_options(arguments)?;
@@ -64,10 +102,12 @@ fn plan_options(arguments: &Arguments) -> Result<TrainOptions> {
     Ok(TrainOptions { hardware, card: Some(card.to_owned()), ..options })
 }
 
-fn train_options(arguments: &Arguments) -> Result<TrainOptions> {
+pub fn train_options(arguments: &Arguments) -> Result<TrainOptions> {
     let defaults = TrainOptions::new(arguments.required("DATA"), arguments.required("CFG"));
     Ok(TrainOptions {
         overrides: arguments.overrides()?,
+        settings: settings(arguments)?,
+        name: name(arguments)?,
         clear: arguments.has(Flag::Clear),
         seed: arguments.value(Flag::Seed)?,
         hardware: hardware(arguments)?,

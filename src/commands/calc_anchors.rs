@@ -131,11 +131,17 @@ fn read_boxes(data: &DataFile, options: &AnchorOptions) -> Result<(Vec<Truth>, V
     let (mut truths, mut findings, mut done) = (Vec::new(), Findings::default(), 0);
     let mut shapes = Vec::new();
     let mut reader = labels::Reader::new(Rules { classes: limits::CLASSES, clip: false });
+    let annotations = list.annotations(limits::CLASSES)?;
     let bar = Bar::new("Reading labels", true);
     list.for_each(|_, listed| {
         let image = list.resolve(listed);
         let (path, first) = (list.resolve(&labels::path_for(&image)), truths.len());
-        reader.read(&path, &mut truths);
+        if path.exists() && annotations.coco().is_none() {
+            reader.read(&path, &mut truths);
+        } else {
+            let labels = reader.read_for(&image, || super::images::size_of(&image), &annotations);
+            truths.extend(labels.unwrap_or_default().truths);
+        }
         shapes.extend(shapes_of(&image, &truths[first..], options.size, options.letter_box));
         bar.suspend(|| report_wrong_labels(&path, &truths[first..], &mut findings));
         done += 1;

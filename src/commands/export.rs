@@ -3,6 +3,7 @@
 use super::inference::InferenceOptions;
 use super::outputs::OverwriteGuard;
 use crate::error::{Error, Result};
+use crate::export::ExportOptions;
 use crate::os::{self, errln};
 use crate::report::{network, warn};
 use crate::session::{Coverage, Session, Store};
@@ -17,6 +18,7 @@ pub fn run(
     source: &InferenceOptions,
     out: &Path,
     names: Option<&Path>,
+    options: &ExportOptions,
     overwrite: bool,
 ) -> Result<()> {
     let (cfg, weights) = (source.cfg.as_path(), source.weights()?);
@@ -38,7 +40,7 @@ pub fn run(
     session.backend().read(Store::Parameters, 0, &mut parameters)?;
     drop(session);
 
-    let onnx = crate::export::onnx(&model, &parameters, &names)?;
+    let onnx = crate::export::onnx(&model, &parameters, &names, options)?;
     errln!("Saving the ONNX model to {}", out.display());
     os::write_atomically(out, |file| file.write_all(&onnx))
 }

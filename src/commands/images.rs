@@ -5,11 +5,14 @@ use crate::error::{Error, Result};
 use crate::format::data::DataFile;
 use crate::format::findings::{BAD_IMAGES, Findings, Problem};
 use crate::format::list::ImageList;
+use crate::geometry::Size;
+use crate::image::Header;
 use crate::loader::{Dataset, Labels, LoaderPlan, LoaderWarning, ScanOptions};
 use crate::os;
 use crate::report::bar::Bar;
 use crate::report::warn;
 use crate::session::Session;
+use std::path::Path;
 use std::sync::Arc;
 
 static UNDECODABLE: Problem =
@@ -18,6 +21,11 @@ static UNDECODABLE: Problem =
 pub fn scan(list: &ImageList, options: &ScanOptions, verbose: bool) -> Result<(Dataset, Findings)> {
     let bar = Bar::new("Scanning", verbose);
     Dataset::scan(list, options, &mut |done, total| bar.show(done, total))
+}
+
+/// The upright size of an image, if it can be read.
+pub fn size_of(image: &Path) -> Option<Size> {
+    Header::read(image).ok().map(|header| header.size())
 }
 
 /// Scans the .data file's `valid=` list, and reports the problems of its images and labels.

@@ -68,6 +68,7 @@ impl InferenceOptions {
         if let Some(Ok(data)) = data.filter(|data| data.is_file()).map(DataFile::read) {
             inputs.extend(data.names_path());
             inputs.extend(data.valid().iter().flat_map(|list| list.sources()).cloned());
+            inputs.extend(data.valid().ok().and_then(|list| list.coco_path().map(Path::to_owned)));
         }
         inputs
     }

@@ -87,7 +87,7 @@ pub fn run(
     let dataset = images::open_valid(&data, names.len(), Labels::Unclipped, verbose)?;
     let difficult = Difficult::read(&data, names.len())?;
     options.report.as_deref().map_or(Ok(()), os::create_folder)?;
-    let most_truths = dataset.most_truths() + difficult.max_boxes();
+    let most_truths = difficult.most_boxes(&dataset);
     let detection =
         options.inference.detection(&model, LOWEST_SCORE)?.for_scoring(&model, most_truths);
     let mut session = options.inference.open_for_set(&model, &dataset, &detection)?;
@@ -165,15 +165,14 @@ impl<'a> Scorers<'a> {
     }
 
     fn add(&mut self, image: usize, detections: &Detections) -> Result<()> {
-        let (truths, difficult) =
-            (self.dataset.truths(image), self.difficult.of(self.dataset, image));
+        let labels = self.difficult.ground_truth(self.dataset, image);
         if let Some(mistakes) = &mut self.mistakes {
-            mistakes.add(image, detections, truths, difficult);
+            mistakes.add(image, detections, labels);
         }
         if let Some(coco) = &mut self.coco {
-            coco.add(image, self.dataset.size(image), detections, truths, difficult)?;
+            coco.add(image, self.dataset.size(image), detections, labels)?;
         }
-        self.summary.add(image, self.dataset.size(image), detections, truths, difficult)
+        self.summary.add(image, self.dataset.size(image), detections, labels)
     }
 }
 

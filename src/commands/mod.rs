@@ -5,6 +5,7 @@ pub mod average;
 pub mod calc_anchors;
 pub mod check;
 mod class_names;
+pub mod compare;
 pub mod demo;
 pub mod export;
 pub mod images;

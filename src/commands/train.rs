@@ -2,7 +2,8 @@
 
 use super::json_output::Destination;
 use crate::collective::World;
-use crate::error::{Result, Warning};
+use crate::error::{Error, Result, Warning};
+use crate::format::cfg::Cfg;
 use crate::format::data::DataFile;
 use crate::import;
 use crate::model::Model;
@@ -28,7 +29,7 @@ pub fn run(
     let verbose = world.is_root() && !options.quiet;
     let mut setup_reporter =
         SetupReporter::for_training(world.is_root(), options.quiet, wants_to_stop);
-    let (model, data, imported_cfg) = read_inputs(options, &mut setup_reporter)?;
+    let Inputs { model, data, cfg, cfg_to_save } = read_inputs(options, &mut setup_reporter)?;
     let names = BackupNames::new(&data.backup, &options.cfg);
     if verbose {
         network::print_banner(options.devices(&world).0[0]);
@@ -40,6 +41,8 @@ pub fn run(
         world.is_root().then(|| Backup::open(names.clone(), &mut setup_reporter)).transpose()?;
     let job =
         Job::open(options.clone(), model, data, &starting_point, &world, &mut setup_reporter)?;
+    let record = world.is_root().then(|| job.record(&cfg)).transpose()?;
+    job.check_release().iter().for_each(|note| setup_reporter.observe(Event::Warning(note)));
     let plan = Plan::new(&job, &starting_point, &world, Reporter::bytes(&job))?;
     plan.notes.iter().for_each(|note| setup_reporter.observe(Event::Warning(note)));
     if verbose {
@@ -48,7 +51,7 @@ pub fn run(
         outln!("Seed: {}", starting_point.seed);
     }
     plan.refusal.clone().map_or(Ok(()), Err)?;
-    if let Some(text) = imported_cfg.filter(|_| world.is_root()) {
+    if let Some(text) = cfg_to_save.filter(|_| world.is_root()) {
         let class_names: String = job.names.iter().flat_map(|name| [name, "\n"]).collect();
         save_text(&names.cfg(), &text, &mut setup_reporter)?;
         if !class_names.is_empty() {
@@ -60,9 +63,8 @@ pub fn run(
     }
 
     let planned = plan.budget.clone();
-    let reporter = world
-        .is_root()
-        .then(|| Reporter::open(&job, &plan, &names, &starting_point, wants_to_stop));
+    let reporter = record
+        .map(|record| Reporter::open(&job, &plan, &names, &starting_point, &record, wants_to_stop));
     let mut reporter = reporter.transpose()?;
     let observer: &mut dyn Observer = match &mut reporter {
         Some(reporter) => reporter,
@@ -87,7 +89,7 @@ pub fn plan(options: &TrainOptions, json: Option<&Destination>) -> Result<()> {
     json.map_or(Ok(()), |json| json.prepare("peak_host_bytes", inputs.collect()))?;
     let verbose = json != Some(&Destination::StandardOutput);
     let (world, mut setup_reporter) = (World::alone(), SetupReporter::for_plan(verbose));
-    let (model, data, _) = read_inputs(options, &mut setup_reporter)?;
+    let Inputs { model, data, .. } = read_inputs(options, &mut setup_reporter)?;
     let names = BackupNames::new(&data.backup, &options.cfg);
     let starting_point = StartingPoint::find(options, &model, &names, &world, &mut setup_reporter)?;
     let job =
@@ -102,21 +104,45 @@ pub fn plan(options: &TrainOptions, json: Option<&Destination>) -> Result<()> {
     plan.refusal.map_or(Ok(()), Err)
 }
 
-/// Also returns the text of the cfg, if it was made from a checkpoint.
-fn read_inputs(
-    options: &TrainOptions,
-    observer: &mut dyn Observer,
-) -> Result<(Arc<Model>, DataFile, Option<String>)> {
-    let data = DataFile::read(&options.data)?;
+struct Inputs {
+    model: Arc<Model>,
+    data: DataFile,
+    cfg: Cfg,
+    /// The cfg's text, if no file has it.
+    cfg_to_save: Option<String>,
+}
+
+fn read_inputs(options: &TrainOptions, observer: &mut dyn Observer) -> Result<Inputs> {
+    let mut data = DataFile::read(&options.data)?;
     data.check_training()?;
-    let (cfg, imported_cfg) = import::read_training_cfg(&options.cfg, &data, options.overrides)?;
+    data.backup.extend(&options.name);
+    let (mut cfg, mut cfg_to_save) = match &options.repeats {
+        Some(record) => {
+            (Cfg::parse(&options.cfg, record.cfg.as_bytes())?, Some(record.cfg.clone()))
+        }
+        None => import::read_training_cfg(&options.cfg, &data, options.overrides)?,
+    };
+    if !options.settings.is_empty() {
+        let own = BackupNames::new(&data.backup, &options.cfg).cfg();
+        if own
+            .canonicalize()
+            .is_ok_and(|own| options.cfg.canonicalize().is_ok_and(|cfg| cfg == own))
+        {
+            let error =
+                Error::new("the run's own cfg would replace this one").in_file(&options.cfg);
+            return Err(error.remedy("with -set, give the run a folder of its own with -name"));
+        }
+        options.settings.iter().for_each(|(key, value)| cfg.sections[0].set(key, value));
+        cfg_to_save = Some(cfg.to_text());
+    }
     let model = Model::from_cfg(&cfg)?;
     model.warnings.iter().for_each(|warning| observer.observe(Event::Warning(warning)));
     check_network(&model)?;
-    Ok((Arc::new(model), data, imported_cfg))
+    options.settings.iter().try_for_each(|(key, _)| cfg.check_was_read(key))?;
+    Ok(Inputs { model: Arc::new(model), data, cfg, cfg_to_save })
 }
 
-/// Saves the cfg or the names of a run from a checkpoint alone, whose weights need both.
+/// Saves the cfg or the names of a run that has no such file, whose weights need both.
 fn save_text(path: &Path, text: &str, observer: &mut dyn Observer) -> Result<()> {
     if fs::read(path).is_ok_and(|earlier| earlier == text.as_bytes()) {
         return Ok(());

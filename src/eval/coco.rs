@@ -1,5 +1,6 @@
 //! COCO's twelve AP and AR metrics, computed as in pycocotools. A "truth" is a labelled box.
 
+use super::GroundTruth;
 use super::curve::{CurveCursor, Rank, RecallPoints, ratio};
 use super::external_sort::Sorter;
 use crate::detect::{Detections, Neighbours, resident};
@@ -155,19 +156,19 @@ impl CocoScorer {
     }
 
     /// Matches one image's detections to its truths. Areas are in pixels of an image of size
-    /// `source`. Difficult boxes are ignored, and so are the detections that match them.
+    /// `source`. Difficult boxes and crowds are ignored, and so are the detections that match them.
     pub fn add(
         &mut self,
         image: usize,
         source: Size,
         detections: &Detections,
-        truths: &[Truth],
-        difficult: &[Truth],
+        labels @ GroundTruth { truths, difficult, .. }: GroundTruth<'_>,
     ) -> Result<()> {
         self.image.boxes.clear();
         self.image.truths.clear();
         for (index, &Truth { rect, class }) in truths.iter().chain(difficult).enumerate() {
-            let counts = if index < truths.len() { cases_in_range(rect, source) } else { 0 };
+            let area = labels.areas.get(index).map_or_else(|| pixels(rect, source), |&a| a.into());
+            let counts = if index < truths.len() { cases_in_range(area) } else { 0 };
             self.image.boxes.insert(rect);
             self.image.truths.push(TruthState { class, counts, matched: 0 });
             let totals = &mut self.totals[class as usize * self.cases..][..self.cases];
@@ -182,10 +183,11 @@ impl CocoScorer {
             self.ranked.sort_unstable_by_key(|&(rank, _)| std::cmp::Reverse(rank));
             for (nth, &(rank, rect)) in self.ranked.iter().take(self.most_detections).enumerate() {
                 self.image.find_near(rect, class);
-                let in_range = cases_in_range(rect, source);
+                let in_range = cases_in_range(pixels(rect, source));
+                let in_crowd = labels.crowd_overlap(rect, class).into();
                 let mut record = Record { rank, hits: 0, ignored: 0 };
                 for (case, totals) in totals.iter_mut().enumerate() {
-                    match self.image.match_truth(case) {
+                    match self.image.match_truth(case, in_crowd) {
                         Some(true) => record.hits |= 1 << case,
                         None if in_range >> case & 1 == 1 => {}
                         Some(false) | None => record.ignored |= 1 << case,
@@ -263,9 +265,12 @@ fn iou_threshold(step: usize) -> f64 {
     0.5 + 0.05 * step as f64
 }
 
-/// A bit for each case whose range of areas holds `rect`, in an image of size `source`.
-fn cases_in_range(rect: Rect, source: Size) -> u64 {
-    let pixels = f64::from(rect.w) * f64::from(rect.h) * source.area() as f64;
+fn pixels(rect: Rect, source: Size) -> f64 {
+    f64::from(rect.w) * f64::from(rect.h) * source.area() as f64
+}
+
+/// A bit for each case whose range of areas holds so many pixels.
+fn cases_in_range(pixels: f64) -> u64 {
     let areas = Area::ALL.into_iter().filter(|area| area.pixels().contains(&pixels));
     areas.map(|area| ((1 << IOU_STEPS) - 1) << (area as usize * IOU_STEPS)).sum()
 }
@@ -298,13 +303,20 @@ impl Matcher {
 
     /// Matches the detection to the unmatched truth of highest IoU, preferring truths that count in
     /// this case to ignored ones. Returns whether that truth counts, or `None` without a match.
-    fn match_truth(&mut self, case: usize) -> Option<bool> {
+    /// A crowd that overlaps it by `in_crowd` is an ignored truth that is never used up.
+    fn match_truth(&mut self, case: usize, in_crowd: f64) -> Option<bool> {
         let unmatched = self.near.iter().filter(|&&(index, iou)| {
             iou >= iou_threshold(case % IOU_STEPS) && self.truths[index].matched >> case & 1 == 0
         });
         let counts = |index: usize| self.truths[index].counts >> case & 1 == 1;
         let candidates = unmatched.map(|&(index, iou)| (counts(index), iou.to_bits(), index));
-        let (counted, _, index) = candidates.max()?;
+        let best = candidates.max();
+        let loses_to_crowd =
+            best.is_none_or(|(counted, iou, _)| !counted && iou < in_crowd.to_bits());
+        if loses_to_crowd && in_crowd >= iou_threshold(case % IOU_STEPS) {
+            return Some(false);
+        }
+        let (counted, _, index) = best?;
         self.truths[index].matched |= 1 << case;
         Some(counted)
     }
@@ -359,7 +371,7 @@ mod tests {
             Extent { classes: 1, most_truths: 2, most_boxes: 2 },
             &std::env::temp_dir(),
         );
-        scorer.add(0, Size::new(400, 400), &detections, &truths, &[]).unwrap();
+        scorer.add(0, Size::new(400, 400), &detections, GroundTruth::new(&truths, &[])).unwrap();
         let figures = scorer.figures().unwrap();
         let value = |name| figures.iter().find(|figure| figure.name == name).unwrap().value;
         assert_eq!([value("AP50"), value("AP75")], [Some(1.0), Some(51.0 / 101.0)]);
@@ -380,7 +392,9 @@ mod tests {
         let extent = Extent { classes: 2, most_truths: 400, most_boxes: 400 };
         let mut scorer = CocoScorer::for_map50_95(extent, &std::env::temp_dir());
         for _ in 0..2 {
-            scorer.add(0, Size::new(900, 900), &detections, &truths, &[]).unwrap();
+            scorer
+                .add(0, Size::new(900, 900), &detections, GroundTruth::new(&truths, &[]))
+                .unwrap();
             assert!((scorer.map50_95().unwrap() - (1.0 + 51.0 / 101.0) / 2.0).abs() < 1e-12);
         }
         assert_eq!(scorer.map50_95().unwrap(), 0.0);

@@ -1,5 +1,6 @@
 //! The `difficult=` list of a .data file.
 
+use super::GroundTruth;
 use crate::error::{Error, Result};
 use crate::format::data::DataFile;
 use crate::format::labels::{self, Rules};
@@ -44,13 +45,21 @@ impl Difficult {
         reader.finish().error().map_or(Ok(difficult), Err)
     }
 
-    pub fn of(&self, dataset: &Dataset, image: usize) -> &[Truth] {
-        self.on_line(dataset.list_index(image))
+    /// An image's labels. The list's difficult boxes take the place of those of its XML file.
+    pub fn ground_truth<'a>(&'a self, dataset: &'a Dataset, image: usize) -> GroundTruth<'a> {
+        let listed = self.on_line(dataset.list_index(image));
+        GroundTruth {
+            truths: dataset.truths(image),
+            difficult: if listed.is_empty() { dataset.difficult(image) } else { listed },
+            crowds: dataset.crowds(image),
+            areas: dataset.areas(image),
+        }
     }
 
-    /// The largest number of difficult boxes in one image.
-    pub fn max_boxes(&self) -> usize {
-        (0..self.ends.len()).map(|line| self.on_line(line).len()).max().unwrap_or(0)
+    /// At least the truths and the difficult boxes of any one image.
+    pub fn most_boxes(&self, dataset: &Dataset) -> usize {
+        let count = |image| self.ground_truth(dataset, image).difficult.len();
+        dataset.most_truths() + (0..dataset.len()).map(count).max().unwrap_or(0)
     }
 
     fn on_line(&self, line: usize) -> &[Truth] {

@@ -2,10 +2,10 @@
 
 use super::coco::{CocoScorer, Extent};
 use super::scorer::Scorer;
-use super::{ScoringSettings, Summary};
+use super::{GroundTruth, ScoringSettings, Summary};
 use crate::detect::Detections;
 use crate::error::Result;
-use crate::geometry::{Size, Truth};
+use crate::geometry::Size;
 use std::path::Path;
 
 /// Built once and used for many evaluations, in memory that is known beforehand.
@@ -35,13 +35,12 @@ impl Evaluator {
         image: usize,
         source: Size,
         detections: &Detections,
-        truths: &[Truth],
-        difficult: &[Truth],
+        labels: GroundTruth<'_>,
     ) -> Result<()> {
         if let Some(scorer) = &mut self.map50_95 {
-            scorer.add(image, source, detections, truths, difficult)?;
+            scorer.add(image, source, detections, labels)?;
         }
-        self.darknet.add(image, detections, truths, difficult)
+        self.darknet.add(image, detections, labels)
     }
 
     /// Summarises all images that were added, and forgets them.

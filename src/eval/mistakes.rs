@@ -1,5 +1,6 @@
 //! Analyses a model's mistakes at the score threshold: the confusion matrix and the worst images.
 
+use super::GroundTruth;
 use super::ScoringSettings;
 use crate::detect::{Detections, Neighbours};
 use crate::geometry::{Rect, Truth};
@@ -55,8 +56,7 @@ impl Mistakes {
         &mut self,
         image: usize,
         detections: &Detections,
-        truths: &[Truth],
-        difficult: &[Truth],
+        labels @ GroundTruth { truths, difficult, .. }: GroundTruth<'_>,
     ) {
         let mut boxes = self.boxes_above_threshold(detections);
         let mut unmatched = UnmatchedTruths::new(truths, self.settings.iou_threshold);
@@ -64,6 +64,7 @@ impl Mistakes {
             let covers =
                 |t: &Truth| t.class as usize == entry.class && t.rect.iou(entry.rect) > threshold;
             difficult.iter().any(covers)
+                || labels.crowd_overlap(entry.rect, entry.class) > threshold
         };
         boxes.retain_mut(|entry| {
             if unmatched.take(entry.rect, Some(entry.class)).is_some() {
@@ -177,8 +178,12 @@ mod tests {
         let settings =
             ScoringSettings { classes: 2, iou_threshold: 0.5, score_threshold: 0.25, points: 0 };
         let mut mistakes = Mistakes::new(settings);
-        mistakes.add(0, &Detections::new(2, 0), &[], &[]);
-        mistakes.add(1, &detections, &truths, &[Truth { rect: square(0.9), class: 0 }]);
+        mistakes.add(0, &Detections::new(2, 0), GroundTruth::default());
+        mistakes.add(
+            1,
+            &detections,
+            GroundTruth::new(&truths, &[Truth { rect: square(0.9), class: 0 }]),
+        );
         let cells = [(None, Some(1)), (Some(0), None), (Some(0), Some(0)), (Some(0), Some(1))];
         assert_eq!(mistakes.confusions, cells.map(|cell| (cell, 1)).into());
         let worst: Vec<_> =

@@ -6,12 +6,14 @@ mod curve;
 mod difficult;
 mod evaluator;
 mod external_sort;
+mod ground_truth;
 pub mod mistakes;
 mod scorer;
 mod summary;
 
 pub use difficult::Difficult;
 pub use evaluator::Evaluator;
+pub use ground_truth::GroundTruth;
 pub use summary::{CURVE_POINTS, ClassSummary, Counts, ScoringSettings, Summary};
 
 /// The score above which a detection counts towards mAP.

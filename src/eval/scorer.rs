@@ -3,6 +3,7 @@
 //! Each image is matched as it is added. Only a detection's sort key is kept, with a bit that says
 //! whether it is a "hit": the best match of a labelled box (a "truth").
 
+use super::GroundTruth;
 use super::curve::Rank;
 use super::external_sort::Sorter;
 use super::summary::{ClassAccumulator, ClassSummary, Counts, ScoringSettings, Summary};
@@ -71,8 +72,7 @@ impl Scorer {
         &mut self,
         image: usize,
         detections: &Detections,
-        truths: &[Truth],
-        difficult: &[Truth],
+        labels @ GroundTruth { truths, difficult, .. }: GroundTruth<'_>,
     ) -> Result<()> {
         self.boxes.clear();
         truths.iter().chain(difficult).for_each(|truth| self.boxes.insert(truth.rect));
@@ -83,6 +83,11 @@ impl Scorer {
             if detection.classes().next().is_some() {
                 self.find_matches(detection.rect, truths, difficult);
                 for (class, score) in detection.classes() {
+                    if matches!(self.matches[class], Match::Nothing)
+                        && labels.crowd_overlap(detection.rect, class) > self.settings.iou_threshold
+                    {
+                        continue;
+                    }
                     self.count(Rank::new(class, score, image, position))?;
                 }
             }
@@ -186,7 +191,7 @@ mod tests {
     fn the_best_scoring_detection_hits_but_the_first_listed_is_counted() {
         let mut scorer = scorer();
         let found = detections(&[(0.2, [0.1, 0.0]), (0.2, [0.9, 0.0]), (0.8, [0.5, 0.0])]);
-        scorer.add(0, &found, &[truth(0.2, 0), truth(0.5, 0)], &[]).unwrap();
+        scorer.add(0, &found, GroundTruth::new(&[truth(0.2, 0), truth(0.5, 0)], &[])).unwrap();
         let summary = scorer.finish().unwrap();
         let (class, counts) = (&summary.classes[0], summary.totals());
         assert_eq!((counts.detections, counts.hits, class.average_precision), (3, 1, 0.5));
@@ -203,7 +208,9 @@ mod tests {
         let mut scorer = scorer();
         let found = detections(&[(0.8, [0.9, 0.9]), (0.2, [0.5, 0.5])]);
         let difficult = [truth(0.8, 0), truth(0.2, 0)];
-        scorer.add(0, &found, &[truth(0.2, 0), truth(0.2, 1)], &difficult).unwrap();
+        scorer
+            .add(0, &found, GroundTruth::new(&[truth(0.2, 0), truth(0.2, 1)], &difficult))
+            .unwrap();
         let summary = scorer.finish().unwrap();
         assert_eq!([0, 1].map(|class| summary.classes[class].average_precision), [1.0, 0.5]);
         assert_eq!((summary.totals().detections, summary.totals().false_positives), (3, 2));
@@ -212,7 +219,7 @@ mod tests {
     #[test]
     fn nothing_detected_scores_zero() {
         let mut scorer = scorer();
-        scorer.add(0, &detections(&[]), &[truth(0.2, 0)], &[]).unwrap();
+        scorer.add(0, &detections(&[]), GroundTruth::new(&[truth(0.2, 0)], &[])).unwrap();
         assert_eq!(scorer.finish().unwrap().mean_average_precision(), 0.0);
     }
 
@@ -225,8 +232,8 @@ mod tests {
             let truths = [0, 0, 1].map(|class| truth(rng.unit(), class));
             let mut random_box = || (rng.unit(), [(); 2].map(|()| rng.below(6) as f32 / 5.0));
             let found = detections(&[(); 20].map(|()| random_box()));
-            whole.add(image, &found, &truths, &[]).unwrap();
-            spilling.add(image, &found, &truths, &[]).unwrap();
+            whole.add(image, &found, GroundTruth::new(&truths, &[])).unwrap();
+            spilling.add(image, &found, GroundTruth::new(&truths, &[])).unwrap();
         }
         let expected = whole.finish().unwrap();
         assert!(expected.mean_average_precision() > 0.01);

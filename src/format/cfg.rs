@@ -88,6 +88,40 @@ impl Cfg {
         layers.last_mut().into_iter().for_each(|head| head.flag_misplaced(HEAD_KEYS, net));
         Ok(Self { path: path.to_owned(), sections })
     }
+
+    /// The settings that count, without comments.
+    pub fn to_text(&self) -> String {
+        let section = |section: &Section| {
+            let lines = values(section).map(|(key, value)| format!("{key}={value}\n"));
+            format!("[{}]\n{}", section.name, lines.collect::<String>())
+        };
+        self.sections.iter().map(section).collect::<Vec<_>>().join("\n")
+    }
+
+    pub fn net_values(&self) -> impl Iterator<Item = (String, String)> {
+        values(&self.sections[0])
+    }
+
+    /// Fails if building the network has not read this key of `[net]`, so that it has no effect.
+    pub fn check_was_read(&self, key: &str) -> Result<()> {
+        if self.sections[0].was_read(key) {
+            return Ok(());
+        }
+        let remedy = match nearest(key, NET_KEYS.split(' ').chain(KEYS.split(' '))) {
+            Some(meant) if !KEYS.split(' ').any(|known| known == key) => {
+                format!("did you mean `{meant}`?")
+            }
+            _ => "-set takes the keys of [net] that this cfg's recipe uses".to_owned(),
+        };
+        Err(Error::new(format!("-set {} would have no effect", quote(key))).remedy(remedy))
+    }
+}
+
+fn values(section: &Section) -> impl Iterator<Item = (String, String)> + use<> {
+    section
+        .pairs()
+        .into_iter()
+        .map(|(key, value)| (key.to_lowercase(), text::decode(&value).into()))
 }
 
 fn split_comment(line: &[u8]) -> (&[u8], &[u8]) {

@@ -1,6 +1,7 @@
 //! A `.data` file, which names a project's lists, class names and folders. An Ultralytics
-//! `data.yaml` may stand in its place.
+//! `data.yaml` may stand in its place, and for evaluation a COCO file.
 
+use super::coco::is_json;
 use super::data_yaml::{DatasetYaml, is_yaml};
 use super::list::ImageList;
 use super::paths::{normalize_path, resolve};
@@ -14,8 +15,8 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 const KIND: Kind = Kind::config_file("the .data file");
-const KEYS: &str =
-    "backup classes difficult eval labels map names results savelast saveweights top train valid";
+const KEYS: &str = "backup classes difficult eval labels map names results savelast saveweights \
+    top train train_annotations valid valid_annotations";
 
 /// An invalid value stops only the commands that use it: the methods return the error, and the
 /// public fields hold their defaults.
@@ -48,6 +49,10 @@ impl DataFile {
     pub fn read(path: &Path) -> Result<Self> {
         if is_yaml(path) {
             return Self::of_yaml(&DatasetYaml::read(path)?);
+        } else if is_json(path) {
+            let (valid, names) = (Ok(Some(ImageList::new(path, path))), Ok(Some(path.to_owned())));
+            let empty = Self::parse(path, std::io::empty())?;
+            return Ok(Self { valid, names, eval: "coco".into(), ..empty });
         }
         Self::parse(path, KIND.open(path)?)
     }
@@ -84,9 +89,20 @@ impl DataFile {
             ["saveweights", "savelast"].map(|key| count(key, i32::MAX as usize));
         let [train, valid, names, labels, difficult, map] =
             ["train", "valid", "names", "labels", "difficult", "map"].map(input);
-        let as_list = |list: Option<PathBuf>| list.map(|list| ImageList::new(&list, path));
-        let (train, valid): (Result<_>, Result<_>) = (train.map(as_list), valid.map(as_list));
+        let as_list = |list: Result<Option<PathBuf>>, key| -> Result<_> {
+            let coco = input(key)?;
+            let list = list?.or_else(|| coco.clone());
+            Ok(list.map(|list| ImageList::new(&list, path).labelled_by(coco, None)))
+        };
+        let (train, valid) =
+            (as_list(train, "train_annotations"), as_list(valid, "valid_annotations"));
+        let coco_of = |list: &Result<Option<ImageList>>| {
+            Some(list.as_ref().ok()?.as_ref()?.coco_path()?.to_owned())
+        };
+        let (train_coco, valid_coco) = (coco_of(&train), coco_of(&valid));
+        let default_eval = if valid_coco.is_some() { "coco" } else { "voc" };
         let names = names.and_then(|names| names.map_or(labels, |names| Ok(Some(names))));
+        let names = names.map(|names| names.or(train_coco).or(valid_coco));
         let eval = settings.get::<String>("eval");
         let classes = count("classes", limits::CLASSES)?.map(|classes| classes as usize);
         // `top` is for classifiers, but is often copied into a detector's file.
@@ -104,7 +120,7 @@ impl DataFile {
             valid: error_of(&difficult).and(valid),
             backup: backup.ok().flatten().unwrap_or_else(default_backup),
             results: results.ok().flatten().unwrap_or_else(|| "results".into()),
-            eval: eval.ok().flatten().map_or("voc".into(), |eval| eval.to_lowercase()),
+            eval: eval.ok().flatten().map_or(default_eval.into(), |eval| eval.to_lowercase()),
             difficult: difficult.ok().flatten(),
             map: map.ok().flatten(),
             save_weights: save_weights.ok().flatten(),
@@ -124,7 +140,13 @@ impl DataFile {
                 &self.path,
             ))
         };
-        self.train.clone()?.or_else(default).ok_or_else(|| self.missing_key_error("train"))
+        let list = self.train.clone()?.or_else(|| default().filter(|_| !is_json(&self.path)));
+        self.with_names(list, "train")
+    }
+
+    fn with_names(&self, list: Option<ImageList>, key: &str) -> Result<ImageList> {
+        let list = list.ok_or_else(|| self.missing_key_error(key))?;
+        Ok(list.labelled_by(None, self.names_path().ok()))
     }
 
     /// Whether a validation set is named, though it may not exist.
@@ -134,7 +156,7 @@ impl DataFile {
 
     /// The validation list. It never defaults to the training list, which would inflate mAP.
     pub fn valid(&self) -> Result<ImageList> {
-        self.valid.clone()?.ok_or_else(|| self.missing_key_error("valid"))
+        self.with_names(self.valid.clone()?, "valid")
     }
 
     pub fn names_path(&self) -> Result<PathBuf> {
@@ -166,6 +188,10 @@ impl DataFile {
     }
 
     fn missing_key_error(&self, key: &str) -> Error {
+        if is_json(&self.path) {
+            let error = Error::new("a COCO file alone has no split").in_file(&self.path);
+            return error.remedy("`darknet detector init` makes a project of it");
+        }
         // A YAML file is refused earlier for lack of anything else.
         if is_yaml(&self.path) {
             let error = Error::new("there is no `val:`").in_file(&self.path);

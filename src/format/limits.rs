@@ -1,7 +1,9 @@
 //! The largest inputs that are accepted. Each lies far above real use; past it, a file is refused
 //! at once, before memory is spent on it.
 
+use super::text::Kind;
 use crate::error::{Error, Result};
+use std::path::Path;
 
 /// Bytes in one line of any text file.
 pub const LINE_BYTES: usize = 1 << 20;
@@ -9,6 +11,8 @@ pub const LINE_BYTES: usize = 1 << 20;
 pub const SETTINGS_BYTES: u64 = 16 << 20;
 /// Bytes in one label file.
 pub const LABEL_BYTES: u64 = 256 << 20;
+/// Bytes in a COCO JSON file.
+pub const COCO_BYTES: u64 = 16 << 30;
 /// Bytes in a list of images.
 pub const LIST_BYTES: u64 = 16 << 30;
 /// Keys in one section of a cfg.
@@ -39,6 +43,14 @@ pub const PICKLE_OPCODES: usize = 1_000_000;
 pub const MODULE_MEMBERS: usize = 50_000;
 /// Attributes of those modules, counted likewise.
 pub const MODULE_ATTRIBUTES: usize = 1_000_000;
+
+/// Refuses a file that is larger than its kind may be.
+pub fn check_file(path: &Path, kind: Kind) -> Result<()> {
+    match path.metadata().is_ok_and(|file| file.len() > kind.max_bytes) {
+        true => Err(kind.too_large(path)),
+        false => Ok(()),
+    }
+}
 
 /// Refuses a `count` of `things` that is over `limit`.
 pub fn check(count: usize, limit: usize, things: &str) -> Result<()> {

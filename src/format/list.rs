@@ -1,13 +1,16 @@
-//! A list of images: one path a line, or a folder in its place.
+//! A list of images: one path a line, or a folder or a COCO file in its place.
 
+use super::coco::{Coco, is_json};
 use super::exported_paths::locate_listed;
+use super::labels::{self, Annotations};
 use super::text::{self, Kind};
-use super::{Resolver, limits};
+use super::{Resolver, limits, names};
 use crate::error::{Error, Result};
 use crate::os::path_from_bytes;
 use std::collections::{BTreeSet, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 const KIND: Kind = Kind { name: "the list of images", max_bytes: limits::LIST_BYTES };
 const EXTENSIONS: [&str; 13] =
@@ -19,6 +22,10 @@ const UNREADABLE_EXTENSIONS: [&str; 12] =
 pub struct ImageList {
     pub path: PathBuf,
     kind: ListKind,
+    /// The COCO file with the images' boxes, and what it holds once it has been read.
+    coco: Option<(PathBuf, OnceLock<Result<Arc<Coco>>>)>,
+    /// The file of class names, for labels that name their classes.
+    names: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug)]
@@ -32,12 +39,55 @@ enum ListKind {
 impl ImageList {
     /// `data` is the .data file that names the list.
     pub fn new(path: &Path, data: &Path) -> Self {
-        Self { path: path.to_owned(), kind: ListKind::Single(Resolver::beside(&[path, data])) }
+        let kind = ListKind::Single(Resolver::beside(&[path, data]));
+        let coco = is_json(path).then(|| (path.to_owned(), OnceLock::new()));
+        Self { path: path.to_owned(), kind, coco, names: None }
     }
 
     /// The images of each of `places`, the lists and folders that the file `config` names.
     pub fn exported(places: Vec<PathBuf>, config: &Path) -> Self {
-        Self { path: config.to_owned(), kind: ListKind::Exported(places) }
+        Self { path: config.to_owned(), kind: ListKind::Exported(places), coco: None, names: None }
+    }
+
+    /// `coco`, if given, has the boxes of the listed images.
+    #[must_use]
+    pub fn labelled_by(self, coco: Option<PathBuf>, names: Option<PathBuf>) -> Self {
+        Self { coco: coco.map(|path| (path, OnceLock::new())).or(self.coco), names, ..self }
+    }
+
+    pub fn coco_path(&self) -> Option<&Path> {
+        self.coco.as_ref().map(|(path, _)| &**path)
+    }
+
+    fn coco(&self) -> Result<Option<Arc<Coco>>> {
+        let read = |(path, read): &(PathBuf, OnceLock<Result<_>>)| {
+            read.get_or_init(|| Coco::read(path).map(Arc::new)).clone()
+        };
+        self.coco.as_ref().map(read).transpose()
+    }
+
+    /// What reading the labels needs, for a network of `classes`.
+    pub fn annotations(&self, classes: usize) -> Result<Annotations> {
+        let mut reads_xml = self.coco.is_none() && self.can_be_read_twice();
+        if reads_xml {
+            self.for_each(|_, named| {
+                reads_xml = reads_xml && !labels::path_for(&self.resolve(named)).exists();
+                Ok(())
+            })?;
+        }
+        let path = self.names.clone();
+        Annotations::new(self.coco()?, reads_xml, move || {
+            let missing = || {
+                Error::new("there are no class names")
+                    .remedy("add a line `names = FILE` to the .data file")
+            };
+            names::read_at_most(path.as_deref().ok_or_else(missing)?, classes)
+        })
+    }
+
+    /// False for a pipe.
+    pub fn can_be_read_twice(&self) -> bool {
+        self.sources().iter().all(|source| source.is_file() || source.is_dir())
     }
 
     /// Every file and folder that is read to list the images.
@@ -50,6 +100,15 @@ impl ImageList {
 
     /// Calls `visit` with each line's number and its path, for [`Self::resolve`]. No image is opened.
     pub fn for_each(&self, mut visit: impl FnMut(usize, &Path) -> Result<()>) -> Result<()> {
+        if self.coco_path() == Some(&self.path)
+            && let Some(coco) = self.coco()?
+        {
+            return coco
+                .images
+                .iter()
+                .zip(1..)
+                .try_for_each(|(image, number)| visit(number, &image.path));
+        }
         let mut count = 0;
         for place in self.sources() {
             let is_exported_list = matches!(self.kind, ListKind::Exported(_)) && !place.is_dir();

@@ -3,6 +3,7 @@
 
 pub mod cfg;
 pub mod class_map;
+pub mod coco;
 pub mod data;
 pub mod data_yaml;
 pub mod exported_paths;
@@ -16,6 +17,7 @@ mod number;
 mod paths;
 pub mod pickle;
 pub mod pytorch;
+pub mod run;
 pub mod safetensors;
 mod settings;
 mod spelling;
@@ -24,6 +26,7 @@ pub mod subset;
 pub mod text;
 pub mod training_keys;
 pub mod tree;
+pub mod voc;
 pub mod weights;
 pub mod wrong_type;
 mod yaml;

@@ -1,5 +1,6 @@
-//! A `.names` file: line `i` names class `i`. A `data.yaml` may stand in its place.
+//! A `.names` file: line `i` names class `i`. A `data.yaml` or a COCO file may stand in its place.
 
+use super::coco::{Coco, is_json};
 use super::data_yaml::{DatasetYaml, is_yaml};
 use super::text::{self, Kind};
 use super::{limits, wrong_type};
@@ -26,7 +27,7 @@ pub fn read_for(path: &Path, classes: usize, warnings: &mut Vec<Warning>) -> Res
     let mismatch = format!("there are {} names for the cfg's {classes} classes", lines.len());
     let mismatch = Error::new(mismatch);
     if lines.len() < classes {
-        let remedy = match is_yaml(path) {
+        let remedy = match is_yaml(path) || is_json(path) {
             true => format!("set classes={} in the cfg", lines.len()),
             false => "write one name a line, or correct `classes=` in the cfg".to_owned(),
         };
@@ -40,6 +41,12 @@ pub fn read_for(path: &Path, classes: usize, warnings: &mut Vec<Warning>) -> Res
         warnings.push(mismatch.in_file(path).remedy("the rest are ignored"));
     }
     Ok(lines.into_iter().take(classes).map(|(_, name)| name).collect())
+}
+
+/// The names of up to `classes` classes. [`read_for`] reports a wrong count.
+pub fn read_at_most(path: &Path, classes: usize) -> Result<Vec<String>> {
+    read_for(path, classes, &mut Vec::new())
+        .or_else(|_| Ok(read(path)?.into_iter().take(classes).collect()))
 }
 
 pub fn placeholders(classes: usize) -> Vec<String> {
@@ -65,6 +72,8 @@ pub fn as_line(name: &str, class: usize) -> String {
 fn read_numbered_lines(path: &Path) -> Result<Vec<(usize, String)>> {
     if is_yaml(path) {
         return Ok((1..).zip(DatasetYaml::read(path)?.required_names()?).collect());
+    } else if is_json(path) {
+        return Ok((1..).zip(Coco::read(path)?.names()).collect());
     }
     let mut names = Vec::new();
     text::read_lines(path, Kind::config_file("the class names"), |line| {

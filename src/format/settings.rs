@@ -74,6 +74,8 @@ struct Entry {
     /// As in `steps=4800 ; 5400`, where the `;` may be meant as a separator.
     has_numbers_as_comment: bool,
     was_read: Cell<bool>,
+    /// Accepted in silence, though it has no effect.
+    is_ignored: Cell<bool>,
 }
 
 /// Settings with case-insensitive keys. A section records which lines were read, in order to warn
@@ -108,6 +110,7 @@ impl Section {
             line: line.number,
             has_numbers_as_comment: is_numbers_after_semicolon(comment),
             was_read: Cell::new(false),
+            is_ignored: Cell::new(false),
         });
         Ok(())
     }
@@ -122,7 +125,12 @@ impl Section {
             is_known: true,
             has_numbers_as_comment: false,
             was_read: Cell::new(false),
+            is_ignored: Cell::new(false),
         });
+    }
+
+    pub(super) fn was_read(&self, key: &str) -> bool {
+        self.entry(key).is_some_and(|entry| entry.was_read.get())
     }
 
     /// Makes reading one of `keys` an error if it is missing here but set in the section `other`.
@@ -163,7 +171,7 @@ impl Section {
 
     /// Keeps a key that has no effect out of the warnings.
     pub fn ignore(&self, key: &str) {
-        self.entry(key).inspect(|entry| entry.was_read.set(true));
+        self.entry(key).inspect(|entry| entry.is_ignored.set(true));
     }
 
     /// An error at the key's line, or at the section's if the key is absent.
@@ -177,7 +185,8 @@ impl Section {
 
     /// A warning for each line that was never read. Call it after reading all keys.
     pub fn warnings(&self) -> Vec<Warning> {
-        let unread = self.entries.iter().filter(|entry| !entry.was_read.get());
+        let unread =
+            self.entries.iter().filter(|entry| !entry.was_read.get() && !entry.is_ignored.get());
         unread.map(|entry| self.unread_warning(entry).at(&self.path, entry.line)).collect()
     }
 

@@ -28,6 +28,11 @@ impl Kind {
         File::open(path).map_err(|cause| self.error("open", path, &cause))
     }
 
+    pub fn too_large(self, path: &Path) -> Error {
+        let cause = format!("{} is over the limit of {} MiB", self.name, self.max_bytes >> 20);
+        Error::new(cause).in_file(path)
+    }
+
     pub fn error(self, verb: &str, path: &Path, cause: &io::Error) -> Error {
         Error::io(&format!("{verb} {}", self.name), path, cause)
     }
@@ -88,8 +93,7 @@ pub fn all_lines_of(
         previous = byte;
     }
     if source.limit() == 0 {
-        let cause = format!("{} is over the limit of {} MiB", kind.name, kind.max_bytes >> 20);
-        return Err(Error::new(cause).in_file(path));
+        return Err(kind.too_large(path));
     }
     if line.is_empty() { Ok(()) } else { end_line(&line) }
 }
@@ -123,6 +127,11 @@ fn check_line(line: &[u8], Kind { name, .. }: Kind) -> Result<()> {
 /// Reads the whole file into memory, untrimmed, for parsers that cannot work line by line.
 pub fn read_whole(path: &Path, kind: Kind) -> Result<String> {
     read_lines(path, kind, |_| Ok(()))?;
+    decode_whole(path, kind)
+}
+
+/// Like [`read_whole`], without its checks of the lines and the size.
+pub fn decode_whole(path: &Path, kind: Kind) -> Result<String> {
     let mut bytes = Vec::new();
     kind.open(path)?.read_to_end(&mut bytes).map_err(|cause| kind.error("read", path, &cause))?;
     Ok(decode_by_bom(&bytes).unwrap_or_else(|| decode(&bytes).into_owned()))

@@ -1,11 +1,13 @@
 //! The index of a data set: paths, headers and boxes, packed into a few flat arrays.
 
+use crate::format::labels::ImageLabels;
 use crate::geometry::{Size, Truth};
 use crate::image::Header;
 use crate::os::{path_bytes, path_from_bytes};
 use std::collections::HashMap;
 use std::ops::Range;
 use std::path::PathBuf;
+use xxhash_rust::xxh3::Xxh3;
 
 /// Up to this many folder names are stored once each. Other images store their whole path.
 const SHARED_FOLDERS: usize = 1 << 14;
@@ -17,8 +19,35 @@ pub struct Dataset {
     folders: Vec<Box<[u8]>>,
     names: Vec<u8>,
     truths: Vec<Truth>,
+    /// Empty, or one for each of `truths`.
+    areas: Vec<f32>,
+    difficult: RareBoxes,
+    crowds: RareBoxes,
     most_truths: usize,
     longest_side: usize,
+}
+
+/// Boxes of a kind that few images have, each with its image's index.
+#[derive(Debug, Default)]
+struct RareBoxes {
+    boxes: Vec<Truth>,
+    images: Vec<u32>,
+}
+
+impl RareBoxes {
+    fn push(&mut self, image: usize, boxes: &[Truth]) {
+        self.boxes.extend(boxes);
+        self.images.resize(self.boxes.len(), image as u32);
+    }
+
+    fn of(&self, image: usize) -> &[Truth] {
+        let start = |image: usize| self.images.partition_point(|&other| (other as usize) < image);
+        &self.boxes[start(image)..start(image + 1)]
+    }
+
+    fn bytes(&self) -> usize {
+        size_of_val(&*self.boxes) + size_of_val(&*self.images)
+    }
 }
 
 #[derive(Debug)]
@@ -60,6 +89,19 @@ impl Dataset {
         &self.truths[self.span(image, |entry| entry.truths_end)]
     }
 
+    /// The area in pixels of each truth's object, if the labels state it.
+    pub fn areas(&self, image: usize) -> &[f32] {
+        self.areas.get(self.span(image, |entry| entry.truths_end)).unwrap_or_default()
+    }
+
+    pub fn difficult(&self, image: usize) -> &[Truth] {
+        self.difficult.of(image)
+    }
+
+    pub fn crowds(&self, image: usize) -> &[Truth] {
+        self.crowds.of(image)
+    }
+
     /// The most boxes that any one image has.
     pub fn most_truths(&self) -> usize {
         self.most_truths
@@ -70,9 +112,26 @@ impl Dataset {
         self.entries[image].list_index as usize
     }
 
+    /// Hashes each image's size in bytes and pixels, and its boxes. Paths do not count.
+    pub fn fingerprint(&self) -> u64 {
+        let mut hash = Xxh3::new();
+        for entry in &self.entries {
+            let (size, truths) = (entry.header.size(), entry.truths_end as u64);
+            let words = [entry.file_bytes.into(), size.width as u64, size.height as u64, truths];
+            hash.update(bytemuck::cast_slice(&words));
+        }
+        hash.update(bytemuck::cast_slice(&self.truths));
+        hash.digest()
+    }
+
     pub fn index_bytes(&self) -> usize {
         let folders: usize = self.folders.iter().map(|name| size_of_val(name) + name.len()).sum();
-        size_of_val(&*self.entries) + folders + self.names.len() + size_of_val(&*self.truths)
+        let scoring = size_of_val(&*self.areas) + self.difficult.bytes() + self.crowds.bytes();
+        size_of_val(&*self.entries)
+            + folders
+            + self.names.len()
+            + size_of_val(&*self.truths)
+            + scoring
     }
 
     /// The greatest width or height of any image.
@@ -98,7 +157,7 @@ pub(super) struct ScannedImage {
     pub list_index: usize,
     pub header: Header,
     pub file_bytes: usize,
-    pub truths: Vec<Truth>,
+    pub labels: ImageLabels,
 }
 
 #[derive(Default)]
@@ -114,8 +173,12 @@ impl DatasetBuilder {
         let folder = self.folder_id(&path[..cut]);
         let dataset = &mut self.dataset;
         dataset.names.extend(if folder.is_some() { &path[cut..] } else { path });
-        dataset.truths.extend(&record.truths);
-        dataset.most_truths = dataset.most_truths.max(record.truths.len());
+        let ImageLabels { truths, areas, difficult, crowds } = &record.labels;
+        dataset.truths.extend(truths);
+        dataset.areas.extend(areas);
+        dataset.difficult.push(dataset.entries.len(), difficult);
+        dataset.crowds.push(dataset.entries.len(), crowds);
+        dataset.most_truths = dataset.most_truths.max(truths.len());
         let Size { width, height } = record.header.size();
         dataset.longest_side = dataset.longest_side.max(width).max(height);
         dataset.entries.push(Entry {

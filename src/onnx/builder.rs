@@ -2,7 +2,7 @@
 //!
 //! Models must run in OpenCV 4.6 at any batch size. That rules out `Clip`, `Gather`, `Where`,
 //! `Reduce*` and `SpaceToDepth`, and all broadcasting except of a constant that is one number or
-//! whose axes start right after the batch.
+//! whose axes start right after the batch. Only the optional NMS is free of that.
 
 use super::proto::{self, Attribute};
 use std::ops::Range;
@@ -93,6 +93,23 @@ impl Builder {
 
     pub fn apply(&mut self, op: &str, inputs: &[&Value]) -> Value {
         self.node(op, inputs, [])
+    }
+
+    /// The `count` largest values along the last axis, largest first, and their indices.
+    pub fn top(&mut self, x: &Value, count: usize) -> [Value; 2] {
+        let count = self.list(&[count]);
+        let (values, indices) = (self.apply("TopK", &[x, &count]), self.unique_name("indices"));
+        self.graph.node.last_mut().expect("a node was just added").output.push(indices.clone());
+        [values, Value(indices)]
+    }
+
+    pub fn cast_to_float(&mut self, x: &Value) -> Value {
+        self.node("Cast", &[x], [int("to", proto::FLOAT as usize)])
+    }
+
+    pub fn zero_unless(&mut self, condition: &Value, x: &Value) -> Value {
+        let zero = self.floats(&[], &[0.0]);
+        self.apply("Where", &[condition, x, &zero])
     }
 
     fn constant(&mut self, dims: &[usize], data_type: i32, bytes: &[u8]) -> Value {

@@ -137,9 +137,10 @@ struct Dimension {
 }
 
 impl ValueInfo {
-    /// Describes a float tensor of shape `[batch, dims...]`, with any batch size.
-    pub fn batch_of(name: &str, dims: &[usize]) -> Self {
-        let batch = Dimension { dim_value: None, dim_param: Some("batch".to_owned()) };
+    /// Describes a float tensor of shape `[batch, dims...]`, of any batch size if none is given.
+    pub fn batch_of(name: &str, batch: Option<i64>, dims: &[usize]) -> Self {
+        let batch =
+            Dimension { dim_value: batch, dim_param: batch.is_none().then(|| "batch".to_owned()) };
         let fixed =
             dims.iter().map(|&dim| Dimension { dim_value: Some(dim as i64), dim_param: None });
         let shape = Some(Shape { dim: [batch].into_iter().chain(fixed).collect() });

@@ -3,6 +3,7 @@
 pub mod bar;
 pub mod boxes;
 pub mod budget;
+pub mod comparison;
 pub mod figures;
 pub mod http;
 pub mod json;

@@ -13,6 +13,7 @@ mod names;
 mod options;
 mod pacing;
 mod plan;
+mod record;
 mod relay;
 mod replicas;
 mod saver;

@@ -2,6 +2,7 @@
 
 use crate::collective::World;
 use crate::error::Warning;
+use crate::format::run::Record;
 use crate::import::Overrides;
 use crate::loader::CacheMode;
 use crate::session::budget::Limit;
@@ -17,6 +18,14 @@ pub struct TrainOptions {
     pub cfg: PathBuf,
     /// Only for a checkpoint that stands for the cfg.
     pub overrides: Overrides,
+    /// Values for keys of `[net]`.
+    pub settings: Vec<(String, String)>,
+    /// A folder for this run inside the backup folder.
+    pub name: Option<PathBuf>,
+    /// The words of the command line, for the run's record.
+    pub command: Vec<String>,
+    /// The run to repeat. Its cfg stands for the file.
+    pub repeats: Option<Record>,
     pub weights: Option<PathBuf>,
     /// Start at iteration 0, whatever image count the weights file records.
     pub clear: bool,

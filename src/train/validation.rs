@@ -186,8 +186,8 @@ impl Share<'_> {
             match received {
                 Received::Problem(problem) => feed::warn(&problem, *observer.borrow_mut()),
                 Received::Image(image, detections) => {
-                    let (size, truths) = (dataset.size(image), dataset.truths(image));
-                    scorer.add(image, size, detections, truths, difficult.of(&dataset, image))?;
+                    let size = dataset.size(image);
+                    scorer.add(image, size, detections, difficult.ground_truth(&dataset, image))?;
                     done += 1;
                     observer.borrow_mut().observe(Event::Evaluating { done, total });
                 }
@@ -249,7 +249,7 @@ fn wants_map50_95(job: &Job) -> bool {
 }
 
 fn most_truths(job: &Job) -> usize {
-    job.validation_set.as_ref().map_or(0, |set| set.most_truths() + job.difficult.max_boxes())
+    job.validation_set.as_ref().map_or(0, |set| job.difficult.most_boxes(set))
 }
 
 fn extent(job: &Job) -> Extent {

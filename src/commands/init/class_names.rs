@@ -1,9 +1,12 @@
-//! The files of class names that labelling tools leave among images and labels.
+//! The class names of a set: in the files that labelling tools leave, or in the labels themselves.
 
 use crate::error::{Error, Result};
+use crate::format::coco::Coco;
+use crate::format::voc::Voc;
 use crate::format::{labels, list, names};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 /// Files of class names, besides `*.names`.
 const NAME_FILES: [&str; 4] = ["classes.txt", "labels.txt", "_darknet.labels", "classes.labels"];
@@ -37,6 +40,32 @@ pub fn find<'a>(
         }
     }
     Ok(source.map(|_| longest))
+}
+
+/// The training file's categories, and then any that only the validation file uses.
+pub fn of_coco([train, valid]: &[Arc<Coco>; 2]) -> Vec<String> {
+    let mut names = train.names();
+    for category in valid.categories.iter().filter(|category| category.has_boxes) {
+        if !names.contains(&category.name) {
+            names.push(category.name.clone());
+        }
+    }
+    names
+}
+
+/// The names in the images' XML files, sorted. `None` if a `.txt` has numbers for some of them.
+pub fn of_voc<'a>(images: impl Iterator<Item = &'a PathBuf>) -> Option<Vec<String>> {
+    let mut names = BTreeSet::new();
+    for file in images.filter_map(|image| labels::existing_file(image)) {
+        if !list::has_extension(&file, &["xml"]) {
+            return None;
+        }
+        // Reading the labels reports a broken file.
+        names.extend(
+            Voc::read(&file).into_iter().flat_map(|voc| voc.objects).map(|object| object.name),
+        );
+    }
+    (!names.is_empty()).then(|| names.into_iter().collect())
 }
 
 /// `top`, each folder that holds images or labels, and the folders between `top` and these.

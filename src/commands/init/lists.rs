@@ -4,8 +4,8 @@ use super::data_file;
 use super::split::Split;
 use crate::error::{Error, Result};
 use crate::format::list::{self, ImageList, images_at};
-use crate::format::normalize_path;
 use crate::format::subset::Subset;
+use crate::format::{labels, normalize_path};
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -141,7 +141,11 @@ fn read(path: &Path, folder: &Path, by_stem: &ByStem) -> Result<Option<Vec<PathB
         let stem = if list::is_image(&clean) { clean.file_stem() } else { clean.file_name() };
         let candidates = stem.and_then(|stem| by_stem.get(stem)).map_or(&[][..], Vec::as_slice);
         any_found |= image.is_file() || !candidates.is_empty();
-        if let ([only], false) = (candidates, image.is_file()) {
+        // Pascal VOC's masks are named like its photographs.
+        let is_meant =
+            |image: &&&PathBuf| candidates.len() == 1 || labels::existing_file(image).is_some();
+        let meant: Vec<_> = candidates.iter().filter(is_meant).collect();
+        if let ([only], false) = (&meant[..], image.is_file()) {
             image.clone_from(only);
         }
     }

@@ -1,6 +1,7 @@
 //! `detector init`: turns a folder of labelled images into a project that is ready to train.
 
 mod class_names;
+mod coco;
 mod data_file;
 mod holdout;
 mod layout;
@@ -14,11 +15,14 @@ mod unused;
 mod yaml;
 
 use super::calc_anchors::shapes_of;
+use super::images::size_of;
 use crate::download::Downloader;
 use crate::error::{Error, Result};
 use crate::eval::anchors::{self, Shape};
+use crate::format::coco::{is_json, root_of};
 use crate::format::data_yaml::is_yaml;
-use crate::format::{labels, limits, names};
+use crate::format::labels::{self, Annotations};
+use crate::format::{limits, names};
 use crate::geometry::Size;
 use crate::os::outln;
 use crate::recipe::Length;
@@ -27,13 +31,13 @@ use crate::session::Mapping;
 use network::{CfgValues, Network, Schedule};
 use project::Project;
 use source::SplitImages;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// The images in an iteration, unless the cfg counts epochs and so keeps its own recipe.
 const DEFAULT_BATCH: usize = 64;
 
 pub struct InitOptions<'a> {
-    /// A folder of images, or a `data.yaml`, which then stands for its own folder.
+    /// A folder of images, or a `data.yaml` or a COCO file, which then stands for its own folder.
     pub folder: &'a Path,
     /// A cfg file, the name of a built-in cfg, or a `.pt` checkpoint.
     pub model: Option<&'a Path>,
@@ -64,15 +68,17 @@ pub struct Outcome {
 
 pub fn run(options: &InitOptions) -> Result<Outcome> {
     let (template, weights) = pretrained::starting_point(options)?;
-    let yaml = Some(options.folder).filter(|path| is_yaml(path) && !path.is_dir());
-    let folder = match yaml.and_then(Path::parent) {
-        Some(parent) if parent.as_os_str().is_empty() => Path::new("."),
-        parent => parent.unwrap_or(options.folder),
+    let named =
+        Some(options.folder).filter(|path| is_json(path) || is_yaml(path) && !path.is_dir());
+    let folder = &match named.and_then(Path::parent) {
+        Some(_) if is_json(options.folder) => root_of(options.folder),
+        Some(parent) if parent.as_os_str().is_empty() => PathBuf::from("."),
+        parent => parent.unwrap_or(options.folder).to_owned(),
     };
     let options = &InitOptions { folder, weights: weights.as_deref(), ..*options };
     check_schedule(options, &template)?;
     let project = Project::new(options, &template)?;
-    let images = SplitImages::find(folder, yaml, options.seed)?;
+    let images = SplitImages::find(folder, named, options.seed)?;
     let names = match options.names {
         Some(path) => Some(names::read(path)?),
         None => images.names()?,
@@ -159,19 +165,24 @@ fn read_labels(
     let rules =
         labels::Rules { classes: names.as_ref().map_or(limits::CLASSES, Vec::len), clip: true };
     let mut reader = labels::Reader::new(rules);
-    let (mut truths, mut shapes) = (Vec::new(), Vec::new());
-    for image in &images.train {
-        let first = truths.len();
-        reader.read_for(image, &mut truths);
-        shapes.extend(shapes_of(image, &truths[first..], size, letter_box));
-    }
-    for image in &images.valid {
-        reader.read_for(image, &mut truths);
+    let (mut highest, mut shapes) = (None, Vec::new());
+    for (index, paths) in [&images.train, &images.valid].into_iter().enumerate() {
+        let known = names.clone().ok_or_else(|| Error::new("no class names were found"));
+        let coco = images.coco.as_ref().map(|files| files[index].clone());
+        let reads_xml = !paths.iter().any(|image| labels::path_for(image).exists());
+        let annotations = Annotations::new(coco, reads_xml, move || known.clone())?;
+        for image in paths {
+            let labels =
+                reader.read_for(image, || size_of(image), &annotations).unwrap_or_default();
+            highest = labels.truths.iter().map(|truth| truth.class).max().max(highest);
+            if index == 0 {
+                shapes.extend(shapes_of(image, &labels.truths, size, letter_box));
+            }
+        }
     }
     let findings = reader.finish();
     findings.error().map_or(Ok(()), Err)?;
     findings.warnings().iter().for_each(report::warn);
-    let highest = truths.iter().map(|truth| truth.class).max();
     if names.is_none() && highest.is_some() {
         let warning =
             Error::new("no class names were found, so the classes are numbered").in_file(folder);

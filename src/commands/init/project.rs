@@ -86,7 +86,9 @@ impl Project {
             ("names", &self.names),
             ("backup", &backup),
         ];
-        let settings = paths.iter().map(|(key, path)| {
+        let coco = images.coco.iter().flatten().map(|coco| &coco.path);
+        let coco = ["train_annotations", "valid_annotations"].into_iter().zip(coco);
+        let settings = paths.into_iter().chain(coco).map(|(key, path)| {
             let path = absolute_bytes(path)?;
             // Unquoted, `#` or `;` would start a comment. Darknet itself does not accept quotes.
             let quote = if path.contains(&b'#') || path.contains(&b';') { &b"\""[..] } else { b"" };

@@ -1,9 +1,11 @@
 //! Collects a folder's readable images, and divides them into training and validation sets.
 
+use super::coco::CocoFiles;
 use super::holdout::{self, Image};
 use super::split::{Split, any_labelled};
 use super::{class_names, data_file, layout, unused, yaml};
 use crate::error::{Error, Result};
+use crate::format::coco::{Coco, is_json};
 use crate::format::data_yaml::DatasetYaml;
 use crate::format::findings::{Findings, Problem};
 use crate::format::names::placeholders;
@@ -11,6 +13,7 @@ use crate::loader::duplicates;
 use crate::os;
 use crate::report::{self, bar::Bar};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 static UNREADABLE: Problem = Problem::warning("images that cannot be read are left out", "");
 
@@ -19,24 +22,31 @@ pub struct SplitImages {
     pub valid: Vec<PathBuf>,
     /// Where the split comes from, for the summary, such as "a random fifth".
     pub split: &'static str,
+    /// The COCO files with the boxes of the training images and of the validation images.
+    pub coco: Option<[Arc<Coco>; 2]>,
     folder: PathBuf,
     yaml: Option<DatasetYaml>,
 }
 
 impl SplitImages {
-    /// Keeps a split given by the folder's `data.yaml`, lists or subfolders; else splits at random.
-    /// With a `named` YAML file, the folder may hold anything else, and so is not searched.
+    /// Keeps a split given by the folder's `data.yaml`, COCO files, lists or subfolders; else splits
+    /// at random. With a `named` file, the folder may hold anything else, and so is not searched.
     pub fn find(folder: &Path, named: Option<&Path>, seed: u64) -> Result<Self> {
-        let yaml = match named {
-            Some(path) => Some(DatasetYaml::read(path)?),
-            None => yaml::find(folder)?,
+        let (yaml, coco) = match named {
+            Some(path) if is_json(path) => (None, Some(CocoFiles::named(path)?)),
+            Some(path) => (Some(DatasetYaml::read(path)?), None),
+            None => match yaml::find(folder)? {
+                None => (None, CocoFiles::find(folder)?),
+                yaml => (yaml, None),
+            },
         };
-        let mut split = match &yaml {
-            Some(yaml) => yaml::split(yaml)?,
-            None => layout::split(folder)
+        let mut split = match (&yaml, &coco) {
+            (Some(yaml), _) => yaml::split(yaml)?,
+            (_, Some(coco)) => coco.split(),
+            _ => layout::split(folder)
                 .and_then(|split| unused::refuse_nested_yaml(folder, &split).map(|()| split))?,
         };
-        let mut findings = if named.is_some() {
+        let mut findings = if named.is_some() || coco.is_some() {
             split.missing.iter().for_each(report::warn);
             Findings::default()
         } else {
@@ -44,7 +54,7 @@ impl SplitImages {
         };
         if !split.has_validation() {
             split.valid.clear();
-        } else if !any_labelled(&split.valid) {
+        } else if coco.is_none() && !any_labelled(&split.valid) {
             let warning = Error::new("no validation image has a label file, so they are left out");
             report::warn(&warning.in_file(folder));
             split.valid.clear();
@@ -54,7 +64,13 @@ impl SplitImages {
         holdout::remove_leaks(&mut train, &mut valid, &test, &mut findings);
         findings.warnings().iter().for_each(report::warn);
 
-        let ([train, valid], split) = if valid.is_empty() || train.is_empty() {
+        let is_random = valid.is_empty() || train.is_empty();
+        let coco = coco.map(|files| match files.valid {
+            Some(file) if train.is_empty() => [file.clone(), file],
+            Some(file) if !is_random => [files.train, file],
+            _ => [files.train.clone(), files.train],
+        });
+        let ([train, valid], split) = if is_random {
             train.append(&mut valid);
             let too_few = || {
                 let error = Error::new("there are not even two different images here");
@@ -67,11 +83,15 @@ impl SplitImages {
             let paths = |images: Vec<Image>| images.into_iter().map(|image| image.path).collect();
             ([train, valid].map(paths), split.origin)
         };
-        Ok(Self { train, valid, split, folder: folder.to_owned(), yaml })
+        Ok(Self { train, valid, split, coco, folder: folder.to_owned(), yaml })
     }
 
-    /// The class names from the YAML file, else from files of names, else `nc:` placeholders.
+    /// The class names from the COCO or YAML file, else from files of names, else from XML files,
+    /// else `nc:` placeholders.
     pub fn names(&self) -> Result<Option<Vec<String>>> {
+        if let Some(files) = &self.coco {
+            return Ok(Some(class_names::of_coco(files)));
+        }
         let yaml = self.yaml.as_ref();
         if let Some(names) = yaml.map_or(Ok(None), DatasetYaml::names)? {
             return Ok(Some(names));
@@ -84,6 +104,7 @@ impl SplitImages {
         let stated = stated.into_iter().flatten().map(|(_, path)| path).find(|path| path.is_file());
         let names = class_names::find(&self.folder, self.train.iter().chain(&self.valid), stated)?;
         let classes = yaml.map_or(Ok(None), DatasetYaml::classes)?;
+        let names = names.or_else(|| class_names::of_voc(self.train.iter().chain(&self.valid)));
         Ok(names.or(classes.map(placeholders)))
     }
 }

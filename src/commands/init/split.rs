@@ -47,5 +47,5 @@ impl Split {
 }
 
 pub fn any_labelled(images: &[PathBuf]) -> bool {
-    images.iter().any(|image| labels::path_for(image).exists())
+    images.iter().any(|image| labels::existing_file(image).is_some())
 }

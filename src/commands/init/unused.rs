@@ -24,7 +24,7 @@ pub fn inspect(folder: &Path, split: &Split) -> Result<Findings> {
     labels::note_orphans(&files, &mut findings);
 
     // Do not report test images, or an image whose label file another image in the split uses.
-    let label_file = |image: &PathBuf| labels::path_for(image).canonicalize().ok();
+    let label_file = |image: &PathBuf| labels::existing_file(image)?.canonicalize().ok();
     let in_split = [&split.train, &split.valid, &split.test].into_iter().flatten();
     let used: HashSet<_> = in_split.filter_map(label_file).collect();
     let subsets = FolderSubsets::new(folder, &files);
@@ -74,15 +74,8 @@ pub fn refuse_nested_yaml(folder: &Path, split: &Split) -> Result<()> {
 
 /// The error for a data set in which no training image has a box.
 pub fn no_boxes_error(folder: &Path) -> Error {
-    const LAYOUT: &str =
-        "a .txt with a line `class x y w h` for each box beside each image, or under labels/";
-    let annotations = list::files_below(folder, |path| list::has_extension(path, &["xml"]));
-    match annotations.unwrap_or_default().first() {
-        Some(first) => Error::new("the labels are XML files, as of Pascal VOC, which are not read")
-            .in_file(first)
-            .remedy(format!("export or convert them to the YOLO format: {LAYOUT}")),
-        None => Error::new("no training image has a box")
-            .in_file(folder)
-            .remedy(format!("put {LAYOUT}")),
-    }
+    Error::new("no training image has a box").in_file(folder).remedy(
+        "put a .txt with a line `class x y w h` for each box beside each image, or under labels/; \
+         or give Pascal VOC's XML files likewise, or under Annotations/; or a COCO JSON file",
+    )
 }

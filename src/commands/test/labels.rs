@@ -46,8 +46,9 @@ impl LabelWriter {
             return Ok(());
         }
         // An empty file is a label too: it marks a background image.
-        if path == image || (path.exists() && !guard.overwrite) {
-            findings.note(&EXISTING_LABELS_KEPT, &path, None, "");
+        let existing = labels::existing_file(image).filter(|_| path == image || !guard.overwrite);
+        if let Some(existing) = existing {
+            findings.note(&EXISTING_LABELS_KEPT, &existing, None, "");
             return Ok(());
         }
         guard.refuse_input(&path)?;

@@ -1,6 +1,7 @@
 //! Writes detections in the result formats of VOC, COCO, KITTI, ImageNet and BDD.
 
 use super::files::TextFiles;
+use super::ids::Ids;
 use crate::commands::outputs::OverwriteGuard;
 use crate::detect::Detections;
 use crate::error::{Error, Result};
@@ -18,8 +19,6 @@ const KITTI_UNKNOWN: &str = "-1 -1 -1 -1000 -1000 -1000 -10";
 const BDD_NAMES: [&str; 10] = [
     "bike", "bus", "car", "motor", "person", "rider", "traffic light", "traffic sign", "train", "truck",
 ];
-/// The IDs from 1 to 90 that COCO's categories skip.
-const UNUSED_COCO_IDS: [usize; 10] = [12, 26, 29, 30, 45, 66, 68, 69, 71, 83];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -33,8 +32,7 @@ pub enum Format {
 pub struct Results {
     format: Format,
     names: Vec<String>,
-    /// The ID of each image.
-    ids: Vec<String>,
+    ids: Ids,
     files: TextFiles,
     /// The text before the next object of a JSON array: empty at first, and then a comma.
     separator: &'static str,
@@ -125,7 +123,7 @@ impl Results {
         format: Format,
         prefix: &Path,
         names: &[String],
-        ids: Vec<String>,
+        ids: Ids,
         guard: &OverwriteGuard,
     ) -> Result<Self> {
         let (_lock, names) = (lock(prefix)?, format.names(names));
@@ -133,7 +131,7 @@ impl Results {
             Format::Voc => class_file_names(&names),
             Format::Coco | Format::Bdd => vec![".json".to_owned()],
             Format::Imagenet => vec![".txt".to_owned()],
-            Format::Kitti => ids.iter().map(|id| format!("/data/{id}.txt")).collect(),
+            Format::Kitti => ids.images.iter().map(|id| format!("/data/{id}.txt")).collect(),
         };
         let paths: Vec<_> = suffixes.iter().map(|suffix| with_suffix(prefix, suffix)).collect();
         paths.iter().try_for_each(|path| guard.check(path, |text| format.is_result_file(text)))?;
@@ -148,8 +146,16 @@ impl Results {
     pub fn add(&mut self, image: usize, size: Size, detections: &Detections) -> Result<()> {
         for detection in detections.iter() {
             for (class, score) in detection.classes() {
-                let line =
-                    self.render(&self.ids[image], size, detection.rect, class, finite(score));
+                if self.format == Format::Coco && self.ids.categories[class].is_none() {
+                    continue;
+                }
+                let line = self.render(
+                    &self.ids.images[image],
+                    size,
+                    detection.rect,
+                    class,
+                    finite(score),
+                );
                 let file = match self.format {
                     Format::Voc => class,
                     Format::Kitti => image,
@@ -185,7 +191,7 @@ impl Results {
             Format::Coco => format!(
                 "{separator}{{\"image_id\":{id}, \"category_id\":{}, \
                  \"bbox\":[{left:.6}, {top:.6}, {:.6}, {:.6}], \"score\":{score:.6}}}",
-                coco_category(class),
+                self.ids.categories[class].as_deref().unwrap_or_default(),
                 finite(right - left),
                 finite(bottom - top),
             ),
@@ -233,10 +239,6 @@ fn clipped_edges(centre: f32, extent: f32, origin: f32, length: usize) -> [f32; 
     [low.max(origin), high.min(length as f32)]
 }
 
-fn coco_category(class: usize) -> usize {
-    UNUSED_COCO_IDS.iter().fold(class + 1, |category, &gap| category + usize::from(category >= gap))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -245,11 +247,5 @@ mod tests {
     fn no_two_classes_share_a_file() {
         let names = ["a/b", "crane", "a_b", "crane"].map(String::from);
         assert_eq!(class_file_names(&names), ["a_b.txt", "crane.txt", "a_b_2.txt", "crane_3.txt"]);
-    }
-
-    #[test]
-    fn coco_numbers_categories() {
-        // Person, fire hydrant, stop sign, handbag and toothbrush.
-        assert_eq!([0, 10, 11, 26, 79].map(coco_category), [1, 11, 13, 31, 90]);
     }
 }

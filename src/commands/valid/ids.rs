@@ -1,13 +1,55 @@
-//! The IDs by which the result files refer to the images.
+//! The IDs by which the result files refer to the images and the classes.
 
 use super::formats::Format;
 use crate::error::{Error, Result};
+use crate::format::labels::Annotations;
 use crate::loader::Dataset;
 use crate::os::errln;
 use std::collections::HashSet;
+use std::path::PathBuf;
+
+/// The IDs from 1 to 90 that COCO's categories skip.
+const UNUSED_COCO_IDS: [usize; 10] = [12, 26, 29, 30, 45, 66, 68, 69, 71, 83];
+
+pub struct Ids {
+    pub images: Vec<String>,
+    /// COCO's `category_id` of each class. `None` if the set has no such category.
+    pub categories: Vec<Option<String>>,
+}
+
+impl Ids {
+    /// Results for a COCO file have that file's IDs.
+    pub fn assign(
+        dataset: &Dataset,
+        format: Format,
+        annotations: &Annotations,
+        classes: usize,
+    ) -> Result<Self> {
+        let own = annotations.coco().zip(annotations.category_ids(classes));
+        let Some((coco, categories)) = own.filter(|_| format == Format::Coco) else {
+            let categories = (0..classes).map(|class| Some(coco_category(class).to_string()));
+            return Ok(Self {
+                images: by_name(dataset, format)?,
+                categories: categories.collect(),
+            });
+        };
+        let image = |path: PathBuf| {
+            coco.image(&path).map(|image| image.id.to_json()).ok_or_else(|| {
+                let error = Error::new(format!("this image has no ID in {}", coco.path.display()));
+                error.in_file(&path).remedy("add it there, or take it off the list")
+            })
+        };
+        let categories = categories.iter().map(|id| Some(id.as_ref()?.to_json())).collect();
+        Ok(Self { images: dataset.paths().map(image).collect::<Result<_>>()?, categories })
+    }
+}
+
+fn coco_category(class: usize) -> usize {
+    UNUSED_COCO_IDS.iter().fold(class + 1, |category, &gap| category + usize::from(category >= gap))
+}
 
 /// Returns an ID for each image. Fails if two images would get the same ID.
-pub fn assign(dataset: &Dataset, format: Format) -> Result<Vec<String>> {
+fn by_name(dataset: &Dataset, format: Format) -> Result<Vec<String>> {
     let ids_by = |id: &dyn Fn(&str, usize) -> String| {
         let of_image = |image| {
             let path = dataset.path(image);
@@ -74,5 +116,11 @@ mod tests {
         let names =
             ["000000000139.jpg", "COCO_val2014_000000000042.jpg", "12_left.png", "cat.1.jpg"];
         assert_eq!(names.map(|name| darknet_id(Format::Coco, name, 7)), ["139", "42", "12", "7"]);
+    }
+
+    #[test]
+    fn coco_numbers_categories() {
+        // Person, fire hydrant, stop sign, handbag and toothbrush.
+        assert_eq!([0, 10, 11, 26, 79].map(coco_category), [1, 11, 13, 31, 90]);
     }
 }

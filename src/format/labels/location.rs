@@ -13,6 +13,23 @@ pub fn path_for(image: &Path) -> PathBuf {
     if default.exists() { default } else { files_of(image).next().unwrap_or(default) }
 }
 
+/// The image's Pascal VOC file: beside it, or where `Annotations` stands for its folder of images.
+pub fn xml_for(image: &Path) -> Option<PathBuf> {
+    let images = std::path::absolute(Path::new(".").join(folder_of(image))).ok()?;
+    let siblings = ["Annotations", "annotations", "labels"].into_iter();
+    let siblings = siblings.filter_map(|name| {
+        sibling_folder(folder_of(image), name).or_else(|| sibling_folder(&images, name))
+    });
+    let folders = [folder_of(image).to_owned()].into_iter().chain(siblings);
+    let files = folders.flat_map(|folder| ["xml", "XML"].map(|end| file_in(&folder, image, end)));
+    files.into_iter().find(|file| file.is_file())
+}
+
+/// The file that has the image's labels, in either format.
+pub fn existing_file(image: &Path) -> Option<PathBuf> {
+    Some(path_for(image)).filter(|path| path.exists()).or_else(|| xml_for(image))
+}
+
 /// The label files of `image` that exist.
 fn files_of(image: &Path) -> impl Iterator<Item = PathBuf> {
     let folders = folders_for(folder_of(image));

@@ -1,28 +1,42 @@
 //! Label files: a line `class x y w h` for each box, with centre and size relative to the image.
+//! COCO JSON and Pascal VOC XML may stand for them.
 
+mod annotations;
 mod layout;
 mod location;
 mod orphans;
 mod parser;
+mod pixel_boxes;
 pub mod problems;
 mod row;
 #[cfg(test)]
 mod tests;
 
-pub use location::path_for;
+pub use annotations::Annotations;
+pub use location::{existing_file, path_for};
 pub use orphans::note_orphans;
 pub use parser::Rules;
 
 use super::findings::{Findings, Severity};
 use crate::error::Result;
-use crate::geometry::{Rect, Truth};
+use crate::geometry::{Rect, Size, Truth};
 use crate::os;
 use parser::Observations;
-use problems::{CONFLICTING_FILES, MISSING, UNREADABLE};
+use problems::{CONFLICTING_FILES, MISSING, UNREADABLE, XML_UNUSED};
 use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
+
+/// The boxes of one image. Those that scoring ignores are read only for scoring.
+#[derive(Clone, Debug, Default)]
+pub struct ImageLabels {
+    pub truths: Vec<Truth>,
+    /// From a COCO file, the area in pixels of each truth's object. Else empty.
+    pub areas: Vec<f32>,
+    pub difficult: Vec<Truth>,
+    pub crowds: Vec<Truth>,
+}
 
 /// Reads the label files of one data set. The boxes are valid only if [`Reader::finish`] finds no
 /// error, since the column layout is judged from all files together.
@@ -38,14 +52,36 @@ impl Reader {
         Self { rules, observed: Observations::default(), folders: HashMap::new() }
     }
 
-    /// Appends the image's boxes to `truths`, and says whether it has a label file.
-    pub fn read_for(&mut self, image: &Path, truths: &mut Vec<Truth>) -> bool {
+    /// The image's boxes, or `None` if nothing labels it. Only COCO and XML files ask for the
+    /// image's `size`.
+    pub fn read_for(
+        &mut self,
+        image: &Path,
+        size: impl FnOnce() -> Option<Size>,
+        annotations: &Annotations,
+    ) -> Option<ImageLabels> {
+        let (mut labels, findings) = (ImageLabels::default(), &mut self.observed.findings);
+        if annotations.coco().is_some() {
+            return annotations
+                .read_coco((image, size()?), self.rules, findings, &mut labels)
+                .then_some(labels);
+        }
         let path = path_for(image);
+        if !path.exists()
+            && let Some(xml) = location::xml_for(image)
+        {
+            if !annotations.reads_xml {
+                findings.note(&XML_UNUSED, &xml, None, "");
+                return None;
+            }
+            annotations.read_voc(&xml, (image, size()?), self.rules, findings, &mut labels);
+            return Some(labels);
+        }
         if let Some(other) = self.differing_file(image, &path) {
             let detail = format!("and {}", other.display());
             self.observed.findings.note(&CONFLICTING_FILES, &path, None, detail);
         }
-        self.read(&path, truths)
+        self.read(&path, &mut labels.truths).then_some(labels)
     }
 
     /// Appends the file's boxes to `truths`, and says whether the file exists.

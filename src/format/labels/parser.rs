@@ -156,21 +156,14 @@ impl Parser<'_> {
         Ok(Truth { rect, class })
     }
 
-    fn add_clipped(&mut self, Truth { rect, class }: Truth) {
-        let edges = [rect.left(), rect.top(), rect.right(), rect.bottom()];
-        let clipped @ [left, top, right, bottom] = edges.map(|edge| edge.clamp(0.0, 1.0));
-        if edges[2] <= edges[0] || edges[3] <= edges[1] {
-            return self.note(&NO_SIZE, "");
+    fn add_clipped(&mut self, truth: Truth) {
+        match clip(truth) {
+            Ok((truth, was_outside)) => {
+                was_outside.then(|| self.note(&CLIPPED, ""));
+                self.boxes.push((truth, self.line));
+            }
+            Err(problem) => self.note(problem, ""),
         }
-        // Darknet drops a box centred on the origin, which some tools write for "no object".
-        if right <= left || bottom <= top || (rect.x, rect.y) == (0.0, 0.0) {
-            return self.note(&OUTSIDE, "");
-        }
-        if edges.iter().zip(clipped).any(|(edge, clipped)| (edge - clipped).abs() > TOLERANCE) {
-            self.note(&CLIPPED, "");
-        }
-        let rect = if clipped == edges { rect } else { Rect::from_edges(left, top, right, bottom) };
-        self.boxes.push((Truth { rect, class }, self.line));
     }
 
     fn note(&mut self, problem: &'static Problem, detail: impl Display) {
@@ -180,6 +173,23 @@ impl Parser<'_> {
     fn note_possible_error(&mut self, problem: &'static Problem, text: &str) {
         self.observed.possible_errors.note(problem, self.path, Some(self.line), quote(text));
     }
+}
+
+/// The part of a box inside the image, and whether more than rounding was cut off.
+pub fn clip(Truth { rect, class }: Truth) -> Result<(Truth, bool), &'static Problem> {
+    let edges = [rect.left(), rect.top(), rect.right(), rect.bottom()];
+    let clipped @ [left, top, right, bottom] = edges.map(|edge| edge.clamp(0.0, 1.0));
+    if edges[2] <= edges[0] || edges[3] <= edges[1] {
+        return Err(&NO_SIZE);
+    }
+    // Darknet drops a box centred on the origin, which some tools write for "no object".
+    if right <= left || bottom <= top || (rect.x, rect.y) == (0.0, 0.0) {
+        return Err(&OUTSIDE);
+    }
+    let was_outside =
+        edges.iter().zip(clipped).any(|(edge, clipped)| (edge - clipped).abs() > TOLERANCE);
+    let rect = if clipped == edges { rect } else { Rect::from_edges(left, top, right, bottom) };
+    Ok((Truth { rect, class }, was_outside))
 }
 
 fn numbers(cells: &[&str]) -> Option<Vec<f64>> {

@@ -50,6 +50,37 @@ pub static CONFLICTING_FILES: Problem = Problem::error(
     "delete the outdated files, or rename their folder",
 );
 
+pub static BROKEN_XML: Problem = Problem::error(
+    "XML files cannot be read as Pascal VOC's",
+    "correct them, or export them again",
+);
+pub static UNKNOWN_NAME: Problem = Problem::error(
+    "boxes have a name that is none of the classes",
+    "spell it as the names file does, or add it there and raise `classes=`",
+);
+pub static TURNED: Problem = Problem::error(
+    "labels state the image's width as its height, as if its EXIF rotation had been ignored",
+    "remove the rotation from the images, or swap the two if the boxes fit the upright image",
+);
+pub static FAR_OUTSIDE: Problem = Problem::error(
+    "boxes lie far outside the image",
+    "correct them, or the width and height that are stated for it",
+);
+pub static FRACTIONS: Problem = Problem::error(
+    "boxes lie within the first pixel, as if they were in fractions of the image",
+    "give them in pixels",
+);
+
+pub static OTHER_SIZE: Problem = Problem::warning(
+    "labels state another size than the image's, so their boxes are scaled to it",
+    "if the image was not resized, correct the stated size",
+);
+pub static NOT_IN_COCO: Problem =
+    Problem::warning("images that the COCO file lacks count as background", "");
+pub static XML_UNUSED: Problem = Problem::warning(
+    "images with only an XML file count as background, since others have a .txt",
+    "label the whole list in one format, or give a true background image an empty .txt",
+);
 pub static MISSING: Problem = Problem::warning(
     "images with no label file count as background",
     "give a true background image an empty label file",

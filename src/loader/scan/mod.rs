@@ -6,7 +6,7 @@ use super::dataset::{Dataset, DatasetBuilder, ScannedImage};
 use super::parallel::map_chunks;
 use crate::error::Result;
 use crate::format::findings::{BAD_IMAGES, Findings, Problem};
-use crate::format::labels::{self, Rules};
+use crate::format::labels::{self, Annotations, Rules};
 use crate::format::list::ImageList;
 use crate::image::Header;
 use std::path::{Path, PathBuf};
@@ -58,13 +58,17 @@ impl Dataset {
     ) -> Result<(Self, Findings)> {
         // A pipe can be read only once, so its length stays unknown.
         let mut total = 0;
-        if list.sources().iter().all(|source| source.is_file() || source.is_dir()) {
+        if list.can_be_read_twice() {
             list.for_each(|_, _| {
                 total += 1;
                 Ok(())
             })?;
         }
-        let mut scanner = Scanner::new(options, Some(list), total, progress);
+        let annotations = match options.labels {
+            Labels::Ignored => Annotations::without_names(),
+            _ => list.annotations(options.classes)?,
+        };
+        let mut scanner = Scanner::new(options, Some(list), annotations, total, progress);
         list.for_each(|_, named| scanner.add(named))?;
         scanner.finish(&list.path)
     }
@@ -74,7 +78,8 @@ impl Dataset {
         options: &ScanOptions,
         progress: Progress<'_>,
     ) -> Result<(Self, Findings)> {
-        let mut scanner = Scanner::new(options, None, paths.len(), progress);
+        let mut scanner =
+            Scanner::new(options, None, Annotations::without_names(), paths.len(), progress);
         paths.iter().try_for_each(|path| scanner.add(path))?;
         scanner.finish(Path::new("the given paths"))
     }
@@ -84,6 +89,7 @@ struct Scanner<'a> {
     options: &'a ScanOptions,
     /// `None` if the paths need no resolving.
     list: Option<&'a ImageList>,
+    annotations: Annotations,
     total: usize,
     progress: Progress<'a>,
     /// The unresolved paths that wait to be read, each with its index in the list.
@@ -104,12 +110,13 @@ impl<'a> Scanner<'a> {
     fn new(
         options: &'a ScanOptions,
         list: Option<&'a ImageList>,
+        annotations: Annotations,
         total: usize,
         progress: Progress<'a>,
     ) -> Self {
         let (batch, builder, summary) =
             (Vec::new(), DatasetBuilder::default(), ScanSummary::new(options));
-        Self { options, list, total, progress, batch, listed: 0, builder, summary }
+        Self { options, list, annotations, total, progress, batch, listed: 0, builder, summary }
     }
 
     fn add(&mut self, named: &Path) -> Result<()> {
@@ -122,14 +129,14 @@ impl<'a> Scanner<'a> {
     }
 
     fn read_batch(&mut self) -> Result<()> {
-        let (options, list) = (self.options, self.list);
+        let (options, list, annotations) = (self.options, self.list, &self.annotations);
         let resolve =
             |named: &Path| list.map_or_else(|| named.to_owned(), |list| list.resolve(named));
         let threads = options.threads.min(self.batch.len().div_ceil(IMAGES_PER_THREAD));
         let chunks = map_chunks(&std::mem::take(&mut self.batch), threads, |chunk| {
             let mut summary = ScanSummary::new(options);
             let read = |(list_index, named): &(usize, PathBuf)| {
-                summary.read(resolve(named), *list_index, options)
+                summary.read(resolve(named), *list_index, options, annotations)
             };
             (chunk.iter().filter_map(read).collect::<Vec<_>>(), summary)
         })?;
@@ -148,7 +155,9 @@ impl<'a> Scanner<'a> {
         let (dataset, listed) = (self.builder.finish(), self.listed);
         let ScanSummary { labelled, mut findings, labels } = self.summary;
         findings.merge(labels.finish());
-        shared_labels::check(&dataset, &mut findings);
+        if self.annotations.coco().is_none() {
+            shared_labels::check(&dataset, &mut findings);
+        }
         dataset.note_lost_detail(&mut findings);
         if listed == 0 {
             findings.note(&EMPTY, list, None, "");
@@ -173,6 +182,7 @@ impl ScanSummary {
         path: PathBuf,
         list_index: usize,
         options: &ScanOptions,
+        annotations: &Annotations,
     ) -> Option<ScannedImage> {
         let (header, file_bytes) = Header::read_with_length(&path)
             .map_err(|cause| self.findings.note(&UNREADABLE, &path, None, cause))
@@ -180,10 +190,15 @@ impl ScanSummary {
         if header.warning().is_some() {
             self.findings.note(&TRUNCATED, &path, None, "");
         }
-        let mut truths = Vec::new();
-        if options.labels != Labels::Ignored {
-            self.labelled += usize::from(self.labels.read_for(&path, &mut truths));
-        }
-        Some(ScannedImage { path, list_index, header, file_bytes, truths })
+        let read = || self.labels.read_for(&path, || Some(header.size()), annotations);
+        let labels = (options.labels != Labels::Ignored).then(read).flatten();
+        self.labelled += usize::from(labels.is_some());
+        Some(ScannedImage {
+            path,
+            list_index,
+            header,
+            file_bytes,
+            labels: labels.unwrap_or_default(),
+        })
     }
 }

@@ -84,7 +84,7 @@ fn write_tile(f: &mut Formatter<'_>, share: f64, caption: &str) -> fmt::Result {
 
 /// Displays text with HTML escaping, for an element or a quoted attribute.
 #[derive(Clone, Copy)]
-struct Escaped<'a>(&'a str);
+pub(super) struct Escaped<'a>(pub &'a str);
 
 impl Display for Escaped<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {

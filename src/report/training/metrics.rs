@@ -1,16 +1,15 @@
 //! The metrics file, with one JSON object per line. Every training run appends to it.
 
+use super::tensorboard::EventFile;
 use crate::error::{Error, Result};
 use crate::eval;
+use crate::format::run::METRICS_VERSION;
 use crate::os;
 use crate::report::figures;
 use crate::train::{Ending, Progress, Summary};
 use serde_json::{Value, json};
 use std::path::PathBuf;
 use std::time::{Duration, Instant, UNIX_EPOCH};
-
-/// Incremented when a field is removed or changes its meaning. Additions do not change it.
-const VERSION: u32 = 1;
 
 /// Lines are buffered for this long, since a write to a cloud drive can outlast an iteration.
 const FLUSH_PERIOD: Duration = Duration::from_secs(1);
@@ -24,20 +23,29 @@ pub struct Metrics {
     last_flush: Instant,
     /// False once appending has failed. Lines then stay buffered until weights are next saved.
     can_append: bool,
+    tensorboard: EventFile,
 }
 
 impl Metrics {
-    pub fn new(path: PathBuf) -> Self {
-        Self { path, buffer: String::new(), last_flush: Instant::now(), can_append: true }
+    pub fn new(path: PathBuf, tensorboard: PathBuf) -> Self {
+        let tensorboard = EventFile::new(tensorboard);
+        Self {
+            path,
+            buffer: String::new(),
+            last_flush: Instant::now(),
+            can_append: true,
+            tensorboard,
+        }
     }
 
     pub fn add(&mut self, event: &str, fields: Value) {
         let time = UNIX_EPOCH.elapsed().unwrap_or_default();
         let time = time.as_millis() as f64 / 1000.0;
-        let mut record = json!({ "version": VERSION, "event": event, "time": time });
+        let mut record = json!({ "version": METRICS_VERSION, "event": event, "time": time });
         if let (Some(record), Value::Object(fields)) = (record.as_object_mut(), fields) {
             record.extend(fields);
         }
+        self.tensorboard.add(&record);
         self.buffer += &format!("{record}\n");
     }
 
@@ -50,6 +58,7 @@ impl Metrics {
             return None;
         }
         self.last_flush = Instant::now();
+        self.tensorboard.flush();
         self.can_append = os::append_lines_in_place(&self.path, lines).is_ok();
         let written = match self.can_append {
             true => Ok(()),
@@ -141,7 +150,7 @@ mod tests {
         let path = folder.path().join("metrics.jsonl");
         std::fs::write(&path, "{\"version\":1,\"ev").unwrap();
         let fields = json!({ "loss": number(0.1), "map": number(f32::NAN) });
-        Metrics::new(path.clone()).add("iteration", fields);
+        Metrics::new(path.clone(), path.with_extension("events")).add("iteration", fields);
         let text = std::fs::read_to_string(path).unwrap();
         let last = text.lines().nth(1).unwrap();
         assert!(last.starts_with(r#"{"version":1,"event":"iteration","time":"#), "{last}");

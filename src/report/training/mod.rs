@@ -5,12 +5,14 @@ mod chart;
 mod console;
 mod metrics;
 mod pictures;
+mod tensorboard;
 
 use super::bar::Bar;
 use super::progress::PercentProgress;
 use super::{budget, figures, network, warn};
 use crate::error::{Result, Warning};
 use crate::format::findings::{BAD_IMAGES, Findings, Problem};
+use crate::format::run::{METRICS_ENDING, Record};
 use crate::os::{errln, outln};
 use crate::recipe::Patience;
 use crate::train::{BackupNames, Ending, Event, History, Job, Observer, Plan, StartingPoint};
@@ -134,6 +136,7 @@ impl<'a> Reporter<'a> {
         plan: &Plan,
         names: &BackupNames,
         starting_point: &StartingPoint,
+        record: &Record,
         wants_to_stop: &'a dyn Fn() -> bool,
     ) -> Result<Self> {
         let (options, recipe, timetable) = (&job.options, &job.model.recipe, &plan.timetable);
@@ -144,18 +147,19 @@ impl<'a> Reporter<'a> {
             console: Console::new(job.model.clone(), options.iou_thresh),
             tuning: PercentProgress::of_tuning(),
             bar: None,
-            charts: Charts::open(options, &job.model, timetable.iterations, &names.base)?,
+            charts: Charts::open(options, &job.model, timetable.iterations, names)?,
             inherits_chart: starting_point.is_last_checkpoint(names),
             caption: Caption::default(),
             chart_saved_at: None,
             samples: options.show_images.then(|| Samples::new(job)),
-            metrics: Metrics::new(names.file("metrics.jsonl")),
+            metrics: Metrics::new(names.file(METRICS_ENDING), names.file("tensorboard")),
             start: json!({
                 "iteration": starting_point.completed.iterations,
                 "seed": starting_point.seed,
                 "optimizer": recipe.optimizer_name(),
                 "learning_rate": figures::f32_json(recipe.schedule.learning_rate),
                 "plan": budget::to_json(plan),
+                "record": record,
             }),
             failing: [false; _],
         })

@@ -8,8 +8,8 @@ use crate::model::Model;
 use crate::os;
 use crate::report::http::MjpegStream;
 use crate::report::warn;
-use crate::train::{History, Job, Timetable, TrainOptions, old_file_warning};
-use std::ffi::{OsStr, OsString};
+use crate::train::{BackupNames, History, Job, Timetable, TrainOptions, old_file_warning};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -44,7 +44,7 @@ impl Charts {
         options: &TrainOptions,
         model: &Model,
         iterations: u64,
-        base: &OsStr,
+        names: &BackupNames,
     ) -> Result<Self> {
         let max_loss = model.net.max_chart_loss;
         let inherit = |earlier: &PathBuf| {
@@ -53,11 +53,12 @@ impl Charts {
         };
         let chart = options.chart.as_ref().and_then(inherit);
         let chart = chart.unwrap_or_else(|| Chart::new(iterations, max_loss));
-        let name = OsString::from_iter(["chart_".as_ref(), base, ".png".as_ref()]);
+        let name = OsString::from_iter(["chart_".as_ref(), &*names.base, ".png".as_ref()]);
+        let folder = if options.name.is_some() { &*names.folder } else { Path::new("") };
         Ok(Self {
             chart,
             window: options.show.then(|| Window::open(&name.to_string_lossy()).ok()).flatten(),
-            files: ["chart.png".into(), name.into()],
+            files: [folder.join("chart.png"), folder.join(name)],
             stream: options.mjpeg.map(MjpegStream::open).transpose()?,
             last_refresh: None,
         })

@@ -6,8 +6,9 @@ use crate::image::{Picture, write_jpeg};
 use crate::loader;
 use crate::os::{self, FreeMemory};
 
-/// Code and library data that is first touched after planning, and small allocations.
-const PAGED_IN_LATER_BYTES: u64 = 3 << 20;
+/// Code and library data that is first touched after planning, and small allocations. Unoptimised
+/// code is larger.
+const PAGED_IN_LATER_BYTES: u64 = if cfg!(debug_assertions) { 4 << 20 } else { 3 << 20 };
 /// The part of a thread's stack that is touched, and its local storage.
 const THREAD_RESIDENT_BYTES: u64 = 96 << 10;
 /// The stack size of a compute thread.

@@ -1,5 +1,6 @@
 //! The commands that do not train.
 
+mod annotations;
 pub mod backbones;
 #[cfg(feature = "opencv")]
 mod demo;

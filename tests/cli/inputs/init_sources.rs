@@ -131,15 +131,6 @@ fn a_description_one_folder_down_is_named() {
 }
 
 #[test]
-fn voc_labels_are_named() {
-    let project = with_folders(&[("set", 2)]);
-    for index in 0..2 {
-        project.relocate(&format!("set/{index}.txt"), &format!("set/Annotations/{index}.xml"));
-    }
-    project.refuses(INIT, &["Annotations/0.xml", "Pascal VOC"]);
-}
-
-#[test]
 fn unreadable_images_are_left_out_unless_they_are_most() {
     let project = with_folders(&[("set", 3)]);
     let pointer = "version https://git-lfs.github.com/spec/v1\n";

@@ -13,7 +13,8 @@ const TOY: Toy =
 fn results(project: &Project) -> Vec<(String, Vec<u8>)> {
     let backups = files_in(project, "backup").into_iter().map(|name| format!("backup/{name}"));
     let charts = files_in(project, "").into_iter().filter(|name| name.starts_with("chart"));
-    backups.chain(charts).map(|name| (name.clone(), project.read(&name))).collect()
+    let files = backups.chain(charts).filter(|name| !name.ends_with("_tensorboard"));
+    files.map(|name| (name.clone(), project.read(&name))).collect()
 }
 
 fn assert_none_lost(project: &Project, before: &[(String, Vec<u8>)]) {

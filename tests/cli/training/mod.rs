@@ -4,6 +4,7 @@ mod augmentation;
 mod backup_folder;
 mod earlier_runs;
 pub mod epochs;
+mod experiments;
 mod full_disk;
 mod memory;
 mod mounts;

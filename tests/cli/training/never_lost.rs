@@ -8,7 +8,8 @@ use std::collections::BTreeMap;
 use std::fs;
 
 fn backups(project: &Project) -> BTreeMap<String, Vec<u8>> {
-    let names = files_in(project, "backup").into_iter().filter(|name| !name.ends_with(".jsonl"));
+    let is_log = |name: &String| name.ends_with(".jsonl") || name.ends_with("_tensorboard");
+    let names = files_in(project, "backup").into_iter().filter(|name| !is_log(name));
     names.map(|name| (name.clone(), project.read(&format!("backup/{name}")))).collect()
 }
 

@@ -57,7 +57,7 @@ fn files_are_written_when_they_are_due() {
         stderr.lines().filter_map(|line| line.strip_prefix("Saving weights to backup/toy_"));
     let labels: Vec<_> = saved.map(|name| name.trim_end_matches(".weights")).collect();
     assert_eq!(labels, ["last", "3", "last", "last", "6", "last", "final", "last"]);
-    let others = ["toy_last.state", "toy_last.weights", "toy_metrics.jsonl"];
+    let others = ["toy_last.state", "toy_last.weights", "toy_metrics.jsonl", "toy_tensorboard"];
     assert_eq!(files_in(&project, "backup")[3..], others);
 }
 

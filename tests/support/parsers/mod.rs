@@ -6,9 +6,11 @@ mod checkpoints;
 mod tests;
 
 use crate::format::cfg::Cfg;
+use crate::format::coco::Coco;
 use crate::format::data::DataFile;
 use crate::format::findings::Findings;
 use crate::format::state::{Array, StateFile};
+use crate::format::voc::Voc;
 use crate::format::weights::WeightsFile;
 use crate::format::{labels, limits};
 use crate::geometry::{Size, Truth};
@@ -28,14 +30,22 @@ const CFG: &str = include_str!("sample.cfg");
 const DATA: &str =
     "classes=2\ntrain=train.txt\nvalid=valid.txt\nnames=obj.names\nbackup=backup\nsavelast=50\n";
 const LABELS: &str = "0 0.5 0.25 0.125 0.375\n1 0.9 0.9 0.3 0.05\n1 0.1 0.1 0.4 0.2 0.3 0.6\n";
+const COCO: &str = r#"{"images": [{"id": 1, "file_name": "a.jpg", "width": 9, "height": 8}],
+"annotations": [{"image_id": 1, "category_id": 4, "bbox": [1, 2, 3.5, 4], "area": 9, "iscrowd": 0}],
+"categories": [{"id": 0, "name": "pets"}, {"id": 4, "name": "cat", "supercategory": "pets"}]}"#;
+const VOC: &str = "<annotation>\n<size><width>9</width><height>8</height></size>\n<object>\n\
+    <name>cat</name><difficult>0</difficult>\n<bndbox><xmin>1</xmin><ymin>2</ymin>\n\
+    <xmax>4.5</xmax><ymax>6</ymax></bndbox>\n</object>\n</annotation>\n";
 /// Without its first 16 bytes and its checksum.
 const STATE: &[u8] = b"momentum\x08\0\0\0\0\0\0\0\0\0\x80?\0\0\0@run     P\0\0\0\0\0\0\0\
     01234567890123456789012345678901234567890123456789012345678901234567890123456789";
 
-pub static ALL: [Parser; 7] = [
+pub static ALL: [Parser; 9] = [
     Parser { name: "cfg", sample: || CFG.into(), exercise: cfg },
     Parser { name: "data", sample: || DATA.into(), exercise: data },
     Parser { name: "labels", sample: || LABELS.into(), exercise: labels },
+    Parser { name: "coco", sample: || COCO.into(), exercise: coco },
+    Parser { name: "voc", sample: || VOC.into(), exercise: voc },
     Parser {
         name: "weights",
         sample: || b"\0\0\0\0\x02\0\0\0\x05\0\0\0@\0\0\0\0\0\0\0\0\0\x80?".into(),
@@ -107,6 +117,24 @@ fn labels(bytes: &[u8], _: &Path) -> bool {
     assert!(findings.error().is_some() || cleaned.len() + dropped == raw.len());
     assert_eq!(findings.error(), raw_findings.error());
     findings.error().is_none()
+}
+
+fn coco(bytes: &[u8], path: &Path) -> bool {
+    let Ok(Some(coco)) = Coco::parse(path, bytes) else { return false };
+    for annotation in coco.images.iter().flat_map(|image| &image.annotations) {
+        assert!(coco.categories[annotation.category].has_boxes);
+        assert!(annotation.bbox.iter().all(|value| value.is_finite()));
+    }
+    assert!(coco.names().iter().all(|name| !name.is_empty() && !name.contains('\n')));
+    true
+}
+
+fn voc(bytes: &[u8], path: &Path) -> bool {
+    let Ok(voc) = Voc::parse(path, &String::from_utf8_lossy(bytes)) else { return false };
+    for object in &voc.objects {
+        assert!(!object.name.is_empty() && object.bbox[2] >= 0.0 && object.bbox[3] >= 0.0);
+    }
+    true
 }
 
 fn put(path: &Path, bytes: &[u8]) {
