@@ -90,6 +90,9 @@ install: $(if $(and $(wildcard darknet),$(wildcard libdarknet.so)),,all)
 	install -d "$(DESTDIR)$(PREFIX)/lib/pkgconfig"
 	sed 's|@PREFIX@|$(PREFIX)|; s|@VERSION@|$(VERSION)|' include/darknet.pc.in \
 		> "$(DESTDIR)$(PREFIX)/lib/pkgconfig/darknet.pc"
+	install -D -m644 -t "$(DESTDIR)$(PREFIX)/lib/cmake/darknet" include/darknet-config.cmake
+	sed 's|@VERSION@|$(VERSION)|' include/darknet-config-version.cmake.in \
+		> "$(DESTDIR)$(PREFIX)/lib/cmake/darknet/darknet-config-version.cmake"
 
 demo: all
 	$(CARGO) run --release --locked --features "$(FEATURES)" --example shapes -- demo

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from darknet import DarknetError, DarknetWarning, Detector
+import supervision
+from darknet import DarknetError, DarknetWarning, Detector, to_supervision
 from darknet._detector import _planes
 from PIL import Image
 
@@ -32,6 +33,15 @@ def assert_red_square(found):
     assert (square.name, square.class_id) == ("red", 0)
     edges = square.left, square.top, square.right, square.bottom
     assert edges == pytest.approx((20, 20, 60, 60), abs=8)
+
+
+def test_supervision_takes_the_detections(detector):
+    found = detector.detect(red_square())
+    converted = to_supervision(found)
+    assert converted.box_area == pytest.approx([each.width * each.height for each in found], 1e-4)
+    assert (converted.class_id[0], converted["class_name"][0]) == (0, "red")
+    assert converted.confidence[0] == pytest.approx(found[0].confidence)
+    assert len(supervision.Detections.merge([converted, to_supervision([])])) == len(found)
 
 
 def test_paths_and_arrays(detector):

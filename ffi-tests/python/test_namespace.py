@@ -23,6 +23,7 @@ ADDITIONS = [
     "evaluate",
     "import_checkpoint",
     "init",
+    "to_supervision",
     "train",
 ]
 

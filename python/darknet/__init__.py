@@ -83,6 +83,7 @@ from ._projects import ImportedModel as ImportedModel
 from ._projects import Project as Project
 from ._projects import import_checkpoint as import_checkpoint
 from ._projects import init as init
+from ._supervision import to_supervision as to_supervision
 
 __version__ = _library.version
 cwd = os.path.dirname(lib._name)
