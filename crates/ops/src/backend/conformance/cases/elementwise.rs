@@ -56,7 +56,7 @@ fn resampling(suite: &mut Suite) {
             b.push(Op::Downsample { factor, scale, input, output });
         });
     }
-    suite.add("Upsample", "whole cache lines", Layout::Packed, |b| {
+    suite.add("Upsample", "whole cache lines, assigning", Layout::Packed, |b| {
         let (input, output) = (b.input([2, 3, 5, 32]), b.target([2, 6, 10, 32], false));
         b.push(Op::Upsample { factor: 2, scale: 1.0, input, output });
     });
