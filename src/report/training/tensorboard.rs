@@ -3,7 +3,7 @@
 use prost::Message;
 use serde_json::Value;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
 /// For each event of the metrics, its fields that become curves, with their tags.
@@ -57,13 +57,12 @@ struct SessionLog {
 /// Each run has a file of its own. After a failed write it stops, since readers stop at the damage.
 pub struct EventFile {
     folder: PathBuf,
-    file: Option<File>,
-    buffer: Vec<u8>,
+    file: Option<BufWriter<File>>,
 }
 
 impl EventFile {
     pub const fn new(folder: PathBuf) -> Self {
-        Self { folder, file: None, buffer: Vec::new() }
+        Self { folder, file: None }
     }
 
     /// `record` is a line of the metrics.
@@ -71,7 +70,7 @@ impl EventFile {
         let wall_time = record["time"].as_f64().unwrap_or_default();
         let step = record["iteration"].as_i64().unwrap_or_default();
         if record["event"] == "start" {
-            self.file = self.create(wall_time).ok();
+            self.file = self.create(wall_time).map(BufWriter::new).ok();
             let file_version = Some("brain.Event:2".to_owned());
             self.push(&Event { wall_time, file_version, ..Event::default() });
             // It makes TensorBoard drop what an earlier run wrote from this step on.
@@ -102,8 +101,7 @@ impl EventFile {
     }
 
     pub fn flush(&mut self) {
-        self.file.take_if(|file| file.write_all(&self.buffer).is_err());
-        self.buffer.clear();
+        self.file.take_if(|file| file.flush().is_err());
     }
 
     /// TensorBoard reads a folder's files in the order of their names.
@@ -116,7 +114,9 @@ impl EventFile {
         let bytes = event.encode_to_vec();
         for part in [&(bytes.len() as u64).to_le_bytes()[..], &bytes] {
             let masked = crc32c::crc32c(part).rotate_right(15).wrapping_add(0xa282_ead8);
-            self.buffer.extend(part.iter().chain(&masked.to_le_bytes()));
+            self.file.take_if(|file| {
+                file.write_all(part).and_then(|()| file.write_all(&masked.to_le_bytes())).is_err()
+            });
         }
     }
 }
