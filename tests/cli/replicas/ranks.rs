@@ -168,6 +168,14 @@ fn lose_a_rank(rank: usize, how: &str, cause: &str) -> u64 {
     let mut command = mpirun(&scene, &format!("-n 3 {SHARED_MEMORY}"), "");
     let mut job = scene.start(command.env("DARKNET_TIMEOUT", "30"));
     scene.wait_until(|| scene.output().contains(" 110: "));
+    if rank == 0 {
+        // The others hear of its checkpoint with a heartbeat, which may come after iteration 110.
+        // A stopped rank keeps the run from reaching the next checkpoint meanwhile.
+        let other = process_of(1, job.0.id());
+        signal(other, "-STOP");
+        std::thread::sleep(Duration::from_secs(1));
+        signal(other, "-CONT");
+    }
     signal(process_of(rank, job.0.id()), how);
     assert!(!scene.wait_for_end(&mut job), "{}", scene.output());
     scene.checkpoint_named_by(cause)
