@@ -72,7 +72,7 @@ impl DetectionSettings {
         self
     }
 
-    pub(super) fn keeps_best_class(&self) -> bool {
+    pub fn keeps_best_class(&self) -> bool {
         self.selection.is_some_and(|selection| !selection.every_class)
     }
 

@@ -1,4 +1,4 @@
-//! Exports a network to ONNX: `images` in, and decoded boxes out, at any batch size.
+//! Exports a network to ONNX: `images` in, and decoded boxes out.
 
 mod nodes;
 mod outputs;

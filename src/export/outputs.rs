@@ -62,7 +62,7 @@ fn suppress(
     most: usize,
 ) -> Result<Value> {
     let mut scores = b.transpose(scores, &[2, 1]);
-    if settings.selection.is_some_and(|selection| !selection.every_class) {
+    if settings.keeps_best_class() {
         let best = b.node("ArgMax", &[&scores], [int("axis", 1)]);
         let best = b.cast_to_float(&best);
         let numbers: Vec<_> = (0..classes).map(|class| class as f32).collect();

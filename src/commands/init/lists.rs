@@ -140,12 +140,16 @@ fn read(path: &Path, folder: &Path, by_stem: &ByStem) -> Result<Option<Vec<PathB
         let clean = normalize_path(&image);
         let stem = if list::is_image(&clean) { clean.file_stem() } else { clean.file_name() };
         let candidates = stem.and_then(|stem| by_stem.get(stem)).map_or(&[][..], Vec::as_slice);
-        any_found |= image.is_file() || !candidates.is_empty();
+        let exists = image.is_file();
+        any_found |= exists || !candidates.is_empty();
+        if exists {
+            continue;
+        }
         // Pascal VOC's masks are named like its photographs.
-        let is_meant =
-            |image: &&&PathBuf| candidates.len() == 1 || labels::existing_file(image).is_some();
-        let meant: Vec<_> = candidates.iter().filter(is_meant).collect();
-        if let ([only], false) = (&meant[..], image.is_file()) {
+        let mut meant = candidates
+            .iter()
+            .filter(|image| candidates.len() == 1 || labels::existing_file(image).is_some());
+        if let (Some(only), None) = (meant.next(), meant.next()) {
             image.clone_from(only);
         }
     }

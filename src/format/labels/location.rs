@@ -15,12 +15,10 @@ pub fn path_for(image: &Path) -> PathBuf {
 
 /// The image's Pascal VOC file: beside it, or where `Annotations` stands for its folder of images.
 pub fn xml_for(image: &Path) -> Option<PathBuf> {
-    let images = std::path::absolute(Path::new(".").join(folder_of(image))).ok()?;
+    let images = folder_of(image);
     let siblings = ["Annotations", "annotations", "labels"].into_iter();
-    let siblings = siblings.filter_map(|name| {
-        sibling_folder(folder_of(image), name).or_else(|| sibling_folder(&images, name))
-    });
-    let folders = [folder_of(image).to_owned()].into_iter().chain(siblings);
+    let siblings = siblings.filter_map(|name| sibling_folder(images, name));
+    let folders = [images.to_owned()].into_iter().chain(siblings);
     let files = folders.flat_map(|folder| ["xml", "XML"].map(|end| file_in(&folder, image, end)));
     files.into_iter().find(|file| file.is_file())
 }
@@ -42,13 +40,9 @@ fn files_of(image: &Path) -> impl Iterator<Item = PathBuf> {
 /// The folders that may hold labels for the folder `images`: Darknet's choice, `images` itself,
 /// the path with its last `images` or `JPEGImages` replaced by `labels`, and a subfolder `labels`.
 pub(super) fn folders_for(images: &Path) -> Vec<PathBuf> {
-    // The folder to be replaced may lie above the working folder.
-    let absolute = || std::path::absolute(Path::new(".").join(images)).ok();
-    let sibling =
-        |name| sibling_folder(images, name).or_else(|| sibling_folder(&absolute()?, name));
     let mut folders = vec![darknet_folder(images), images.to_owned()];
     folders.dedup();
-    folders.extend(FOLDER_NAMES.into_iter().filter_map(sibling));
+    folders.extend(FOLDER_NAMES.into_iter().filter_map(|name| sibling_folder(images, name)));
     folders.extend(FOLDER_NAMES.map(|name| images.join(name)));
     folders
 }
@@ -75,10 +69,14 @@ fn darknet_folder(images: &Path) -> PathBuf {
 }
 
 fn sibling_folder(images: &Path, labels: &str) -> Option<PathBuf> {
-    let parts: Vec<_> = images.iter().collect();
     let holds_images = |part: &&OsStr| part.eq_ignore_ascii_case("images") || *part == "JPEGImages";
-    let index = parts.iter().rposition(holds_images)?;
-    Some(with_component(parts, index, labels))
+    let replace = |folder: &Path| {
+        let parts: Vec<_> = folder.iter().collect();
+        let index = parts.iter().rposition(holds_images)?;
+        Some(with_component(parts, index, labels))
+    };
+    // The folder to be replaced may lie above the working folder.
+    replace(images).or_else(|| replace(&std::path::absolute(Path::new(".").join(images)).ok()?))
 }
 
 fn with_component<'a>(mut parts: Vec<&'a OsStr>, index: usize, name: &'a str) -> PathBuf {
