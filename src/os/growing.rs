@@ -4,6 +4,7 @@ use super::atomic::{append, append_in_place, file_length};
 use super::is_special_file;
 use super::paths::{discard, hidden_sibling, real_path, rename};
 use crate::error::Error;
+use std::borrow::Cow;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
@@ -20,7 +21,7 @@ pub fn append_lines_in_place(path: &Path, lines: &[u8]) -> io::Result<()> {
 }
 
 /// `lines`, after a newline if a power cut or an editor left the file without a final one.
-fn starting_on_new_line(path: &Path, lines: &[u8]) -> Vec<u8> {
+fn starting_on_new_line<'a>(path: &Path, lines: &'a [u8]) -> Cow<'a, [u8]> {
     let mut last = [b'\n'];
     if file_length(path) > 0 {
         _ = File::open(path).and_then(|mut file| {
@@ -28,7 +29,7 @@ fn starting_on_new_line(path: &Path, lines: &[u8]) -> Vec<u8> {
             file.read_exact(&mut last)
         });
     }
-    [if last == [b'\n'] { &b""[..] } else { b"\n" }, lines].concat()
+    if last == [b'\n'] { lines.into() } else { [b"\n", lines].concat().into() }
 }
 
 /// The previous version of a file that is being written in place. It is kept as `.NAME.previous`

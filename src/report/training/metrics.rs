@@ -31,7 +31,7 @@ impl Metrics {
         let tensorboard = EventFile::new(tensorboard);
         Self {
             path,
-            buffer: String::new(),
+            buffer: String::with_capacity(2 * FLUSH_BYTES),
             last_flush: Instant::now(),
             can_append: true,
             tensorboard,

@@ -5,6 +5,7 @@ use super::toy::{FINAL, PLAN, TRAIN, Toy, files_in, metrics};
 use super::watch::{Watched, interposed};
 use crate::project::{Project, Run};
 use serde_json::Value;
+use std::collections::HashSet;
 use std::process::Command;
 
 fn plan(project: &Project, flags: &str) -> Value {
@@ -153,6 +154,9 @@ fn after_warm_up_no_buffer_is_allocated_and_nothing_grows() {
     let (steady, later) = sample(510);
     assert!(allocations(&start).any(|bytes| is_buffer(&bytes)), "the counter is not counting");
     assert_eq!(steady.matches("mean_average_precision").count(), 4);
+    // A size that is new after the warm-up follows the content, as a copy of the metrics would.
+    let known: HashSet<u32> = allocations(&start).collect();
+    assert_eq!(allocations(&steady).find(|bytes| !known.contains(bytes)), None);
     assert_eq!(allocations(&steady).find(is_buffer), None);
     println!("resident KiB, threads, files: {:?}, then {later:?}", [resident, threads, files]);
     assert!(later[0] < resident + 1024 && later[1] == threads && later[2] <= files + 4);
