@@ -41,7 +41,7 @@ pub fn run(
         world.is_root().then(|| Backup::open(names.clone(), &mut setup_reporter)).transpose()?;
     let job =
         Job::open(options.clone(), model, data, &starting_point, &world, &mut setup_reporter)?;
-    let record = world.is_root().then(|| job.record(&cfg)).transpose()?;
+    let record = world.is_root().then(|| job.record(&cfg, world.ranks())).transpose()?;
     job.check_release().iter().for_each(|note| setup_reporter.observe(Event::Warning(note)));
     let plan = Plan::new(&job, &starting_point, &world, Reporter::bytes(&job))?;
     plan.notes.iter().for_each(|note| setup_reporter.observe(Event::Warning(note)));

@@ -27,6 +27,8 @@ pub struct Record {
     /// Hashes, in hexadecimal, of the training and validation sets and of the weights at the start.
     pub data: String,
     pub weights: Option<String>,
+    /// The number of MPI ranks, which the command does not tell.
+    pub ranks: usize,
 }
 
 /// The last run in a file, together with its resumptions.

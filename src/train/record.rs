@@ -9,7 +9,7 @@ use crate::rng;
 
 impl Job {
     /// Fails if this job is to repeat a run whose inputs were other.
-    pub fn record(&self, cfg: &Cfg) -> Result<Record> {
+    pub fn record(&self, cfg: &Cfg, ranks: usize) -> Result<Record> {
         let sets = [&self.training_set].into_iter().chain(&self.validation_set);
         let weights = self.options.weights.as_deref().filter(|path| path.is_file());
         let record = Record {
@@ -19,6 +19,7 @@ impl Job {
             cfg: cfg.to_text(),
             data: format!("{:016x}", sets.map(|set| set.fingerprint()).fold(0, rng::bits)),
             weights: weights.map(checksum_of_file).transpose()?.map(|sum| format!("{sum:016x}")),
+            ranks,
         };
         let changed = |what: &str, path| {
             let error = Error::new(format!("{what} have changed since the run")).in_file(path);
@@ -30,6 +31,10 @@ impl Job {
             }
             Some(earlier) if earlier.weights != record.weights => {
                 changed("the first weights", weights.unwrap_or(&self.options.cfg))
+            }
+            Some(Record { ranks: earlier, .. }) if *earlier != ranks => {
+                Err(Error::new(format!("the run had {earlier} MPI ranks, and this has {ranks}"))
+                    .remedy(format!("repeat it under `mpirun -n {earlier}`")))
             }
             _ => Ok(record),
         }

@@ -64,6 +64,9 @@ fn runs_are_compared_and_one_is_repeated_to_the_same_bytes() {
     assert!(final_weights(&project, "repeat/") == final_weights(&project, "c/"));
 
     assert_fails_with(&project, "detector repeat backup", "there are 4 runs here");
+    let metrics = project.text("backup/c/toy_metrics.jsonl");
+    project.write("of_two_metrics.jsonl", metrics.replace(r#""ranks":1"#, r#""ranks":2"#));
+    assert_fails_with(&project, "detector repeat of_two_metrics.jsonl -name two", "`mpirun -n 2`");
     let list = project.text("list.txt");
     project.write("list.txt", list.split_once('\n').unwrap().1);
     assert_fails_with(&project, "detector repeat backup/c -name again", "labels have changed");
