@@ -1,4 +1,4 @@
-//! Builds the parts that are not Rust: the C++ `Detector`, and the CUDA kernels.
+//! Builds the parts that are not Rust: the C++ of the library, and the CUDA kernels.
 
 #[path = "src/capi/build.rs"]
 mod cpp;

@@ -27,7 +27,7 @@ C_CLIENTS := predict modern images files failures threads jobs endurance
 run = @cd $(PROJECT) && if $(2) $(OUT)/$(1) >$(OUT)/$(1).log 2>&1; then echo "ok $(1)"; \
 	else cat $(OUT)/$(1).log; echo "FAILED $(1)"; exit 1; fi
 
-.PHONY: all c leaks cpp python run-video
+.PHONY: all c leaks cpp python
 .SECONDARY:
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
@@ -35,7 +35,7 @@ run = @cd $(PROJECT) && if $(2) $(OUT)/$(1) >$(OUT)/$(1).log 2>&1; then echo "ok
 all: c leaks cpp python
 c: $(C_CLIENTS:%=run-%)
 leaks: $(C_CLIENTS:%=run-%-sanitized)
-cpp: run-detector-sanitized run-video
+cpp: run-detector-sanitized
 
 python: $(WEIGHTS)
 	DARKNET_LIBRARY=$(LIBRARY) DARKNET_TEST_PROJECT=$(PROJECT) PYTHONPATH=$(ROOT)/python \
@@ -47,11 +47,10 @@ run-%: $(OUT)/% $(WEIGHTS)
 	$(call run,$*,GLIBC_TUNABLES=$(EXACT_HEAP) ASAN_OPTIONS=detect_leaks=1)
 
 ifeq ($(HAS_OPENCV),yes)
-run-video: $(OUT)/video $(WEIGHTS)
-	$(call run,video)
+cpp: run-video run-frames
 else
-run-video:
-	@echo "SKIPPED video: it needs OpenCV's headers"
+cpp:
+	@echo "SKIPPED video and frames: they need OpenCV's headers"
 endif
 
 # The first client makes the model that the others use.
@@ -59,6 +58,8 @@ $(WEIGHTS): $(OUT)/train make_project.py $(LIBRARY)
 	rm -rf $(PROJECT)
 	$(PYTHON) make_project.py $(PROJECT)
 	$(call run,train)
+	cd $(PROJECT) && $(dir $(LIBRARY))darknet export modern.cfg backup/modern_final.weights \
+		modern.safetensors -names tiny.names
 
 $(OUT)/%: c/%.c $(HEADERS) | $(OUT)
 	$(CC) -std=gnu11 $(FLAGS) $< -o $@ $(LINK)
@@ -69,7 +70,7 @@ $(OUT)/%-sanitized: c/%.c $(HEADERS) | $(OUT)
 $(OUT)/detector-sanitized: cpp/detector.cpp $(HEADERS) | $(OUT)
 	$(CXX) -std=c++11 $(FLAGS) $(SANITIZE) $< -o $@ $(LINK)
 
-$(OUT)/video: cpp/video.cpp $(HEADERS) | $(OUT)
+$(OUT)/video $(OUT)/frames: $(OUT)/%: cpp/%.cpp $(HEADERS) | $(OUT)
 	$(CXX) -std=c++11 $(FLAGS) -DOPENCV -DTRACK_OPTFLOW $< -o $@ $(LINK) -Wl,--as-needed \
 		$(patsubst -I%,-isystem %,$(shell pkg-config --cflags --libs opencv4))
 

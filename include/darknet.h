@@ -596,6 +596,17 @@ LIB_API double what_time_is_it_now(void);
 LIB_API void *xcalloc_location(size_t nmemb, size_t size, const char *filename,
                                const char *funcname, int line);
 
+/* For programs that include OpenCV's headers first. The library must be built with that OpenCV.
+ * Channels keep their order, and OpenCV's images hold bytes. */
+#if defined(__cplusplus) && defined(OPENCV_CORE_MAT_HPP)
+LIB_API image mat_to_image(cv::Mat mat);
+LIB_API cv::Mat image_to_mat(image im);
+#endif
+#ifdef IPL_DEPTH_8U
+LIB_API image ipl_to_image(IplImage *src);
+LIB_API void ipl_into_image(IplImage *src, image im);
+#endif
+
 #endif /* DARKNET_PRIVATE_API */
 
 /* ---- Additions ------------------------------------------------------------------------------- */
@@ -620,7 +631,7 @@ LIB_API network *darknet_load(const char *cfg, const char *weights, int batch, i
                               int threads);
 
 /* Reads `classes` class names through a .data file, ignoring its `classes` line. Returns fewer if
- * the names file is too short. A .pt gives all of its names. Release them
+ * the names file is too short. A .pt or .safetensors gives all of its names. Release them
  * with free_ptrs. */
 LIB_API metadata darknet_class_names(const char *data, int classes);
 
@@ -645,6 +656,20 @@ typedef struct darknet_byte_image {
 LIB_API det_num_pair *darknet_detect_bytes(network *net, const darknet_byte_image *images,
                                            int count, float thresh, float nms_thresh,
                                            int letter_box);
+
+/* Parts of a large image that are detected in one by one, as with -tile and -tile_overlap. */
+typedef struct darknet_tiles {
+    int w, h;      /* In pixels of the image; at least 32. */
+    float overlap; /* From 0 to 0.5; the command's default is 0.25. */
+} darknet_tiles;
+
+/* As the two above, which they equal if `tiles` is NULL. Tiles fill the network's batch. */
+LIB_API det_num_pair *darknet_detect_tiled(network *net, const image *images, int count,
+                                           float thresh, float nms_thresh, int letter_box,
+                                           const darknet_tiles *tiles);
+LIB_API det_num_pair *darknet_detect_bytes_tiled(network *net, const darknet_byte_image *images,
+                                                 int count, float thresh, float nms_thresh,
+                                                 int letter_box, const darknet_tiles *tiles);
 
 /* The arguments of the four functions that follow it. Zero the struct, set `size`, then set what
  * you need: zero is the default of every field, and later versions add fields only at the end. */
@@ -685,6 +710,8 @@ typedef struct darknet_job {
     int width, height;
     int epochs, batch;
     const char *backbone;
+
+    const darknet_tiles *tiles; /* For darknet_evaluate. */
 } darknet_job;
 
 /* Each returns its result as a JSON object, for the caller to free. Training that is stopped saves
@@ -694,7 +721,7 @@ LIB_API char *darknet_evaluate(const darknet_job *job);
 
 /* Each returns the paths that it wrote as a JSON object, for the caller to free. Only a download
  * can be stopped. darknet_init is `detector init`, with the folder in `data` and -model in `cfg`.
- * darknet_import is `import`, with the .pt in `weights`. */
+ * darknet_import is `import`, with the .pt or .safetensors in `weights`. */
 LIB_API char *darknet_init(const darknet_job *job);
 LIB_API char *darknet_import(const darknet_job *job);
 

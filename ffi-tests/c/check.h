@@ -11,6 +11,7 @@
 #define WEIGHTS "backup/tiny_final.weights"
 #define MODERN_CFG "modern.cfg"
 #define MODERN_WEIGHTS "backup/modern_final.weights"
+#define MODERN_FILE "modern.safetensors"
 
 #define CHECK(condition) check(!!(condition), #condition, __FILE__, __LINE__)
 #define CHECK_NEAR(a, b, tolerance) CHECK(fabs((double)(a) - (double)(b)) <= (tolerance))

@@ -62,12 +62,28 @@ static void batches_work_between_inputs_of_other_sizes(void) {
     release(net);
 }
 
+static void one_file_stands_for_three(void) {
+    network *three = load_network(MODERN_CFG, MODERN_WEIGHTS, 0);
+    network *one = load_network(MODERN_FILE, NULL, 0);
+    CHECK(one && *one->seen == *three->seen && *one->seen > 0);
+    const float *expected = network_predict_image(three, square);
+    CHECK(!memcmp(network_predict_image(one, square), expected, one->outputs * sizeof(float)));
+    const metadata names = get_metadata(MODERN_FILE);
+    char **labels = get_labels(MODERN_FILE);
+    CHECK(names.classes == 2 && !strcmp(names.names[1], "green") && !strcmp(labels[0], "red"));
+    free_ptrs((void **)names.names, 2);
+    free_ptrs((void **)labels, 2);
+    release(one);
+    release(three);
+}
+
 int main(void) {
     square = load_image_color("square.png", 0, 0);
     wide = load_image_color("wide.png", 0, 0);
     the_last_layer_describes_the_whole_head();
     boxes_come_in_every_form();
     batches_work_between_inputs_of_other_sizes();
+    one_file_stands_for_three();
     free_image(square);
     free_image(wide);
     return 0;

@@ -27,14 +27,17 @@ from ._classic import (
 from ._library import (
     CHECKPOINTS,
     IMAGE,
+    TILE_OVERLAP,
     ByteImage,
     DarknetError,
     DETNUMPAIRPtr,
     FloatPtr,
     Network,
     StrPath,
+    Tiles,
     bind_checked,
     c_path,
+    c_tiles,
     c_weights_path,
     free,
     has_suffix,
@@ -43,12 +46,12 @@ from ._library import (
 from ._log import DarknetWarning
 
 _load = bind_checked("darknet_load", c_void_p, c_char_p, c_char_p, c_int, c_int, c_int)
-_DETECT_OPTIONS = c_int, c_float, c_float, c_int
+_DETECT_OPTIONS = c_int, c_float, c_float, c_int, ct.POINTER(Tiles)
 _detect = bind_checked(
-    "darknet_detect", DETNUMPAIRPtr, c_void_p, ct.POINTER(IMAGE), *_DETECT_OPTIONS
+    "darknet_detect_tiled", DETNUMPAIRPtr, c_void_p, ct.POINTER(IMAGE), *_DETECT_OPTIONS
 )
 _detect_bytes = bind_checked(
-    "darknet_detect_bytes", DETNUMPAIRPtr, c_void_p, ct.POINTER(ByteImage), *_DETECT_OPTIONS
+    "darknet_detect_bytes_tiled", DETNUMPAIRPtr, c_void_p, ct.POINTER(ByteImage), *_DETECT_OPTIONS
 )
 _load_image = bind_checked("load_image", IMAGE, c_char_p, c_int, c_int, c_int)
 _get_labels = bind_checked("get_labels", ct.POINTER(c_char_p), c_char_p)
@@ -83,10 +86,10 @@ class Detector:
     """A trained network. Threads may share one: their calls run one at a time.
 
     Args:
-        cfg: A cfg, or a `.pt` checkpoint, which also stands for the weights.
+        cfg: A cfg, or a `.pt` or `.safetensors` checkpoint, which also stands for the weights.
         names: A .names, .data or data.yaml file, or the names themselves. By default those of a
             checkpoint, or else the class numbers.
-        batch: How many images `detect_batch` runs at once.
+        batch: How many images of `detect_batch`, or tiles, run at once.
         gpu: `None` for the CPU. 0 falls back to the CPU if the build or the machine has no CUDA.
         threads: By default, one for each core.
     """
@@ -134,6 +137,8 @@ class Detector:
         nms: float | None = None,
         letterbox: bool | None = None,
         bgr: bool = False,
+        tile: int | tuple[int, int] | None = None,
+        tile_overlap: float = TILE_OVERLAP,
     ) -> list[Detection]:
         """Returns the objects in an image, the most confident first.
 
@@ -144,9 +149,17 @@ class Detector:
                 default as the cfg says, or else 0.45.
             letterbox: Keep the image's proportions. By default, as the cfg says.
             bgr: The array's channels are in OpenCV's order, not RGB.
+            tile: Detect in tiles of this side, or width and height, in pixels of the image.
+            tile_overlap: The least share of a tile's side that the next also covers, up to 0.5.
         """
         return self.detect_batch(
-            [image], threshold=threshold, nms=nms, letterbox=letterbox, bgr=bgr
+            [image],
+            threshold=threshold,
+            nms=nms,
+            letterbox=letterbox,
+            bgr=bgr,
+            tile=tile,
+            tile_overlap=tile_overlap,
         )[0]
 
     def detect_batch(
@@ -157,6 +170,8 @@ class Detector:
         nms: float | None = None,
         letterbox: bool | None = None,
         bgr: bool = False,
+        tile: int | tuple[int, int] | None = None,
+        tile_overlap: float = TILE_OVERLAP,
     ) -> list[list[Detection]]:
         """Runs `detect` on each of any number of images, which may differ in size."""
         if isinstance(images, str | os.PathLike) or getattr(images, "ndim", 4) != 4:
@@ -165,10 +180,11 @@ class Detector:
             )
         if not self._finalizer.alive:
             raise DarknetError("the detector is closed")
-        options = threshold, -1 if nms is None else nms, -1 if letterbox is None else int(letterbox)
+        fit = -1 if letterbox is None else int(letterbox)
+        options = threshold, -1 if nms is None else nms, fit, c_tiles(tile, tile_overlap)
         results: list[list[Detection]] = []
         remaining = iter(images)
-        while batch := list(islice(remaining, self._batch)):
+        while batch := list(islice(remaining, self._batch if tile is None else 1)):
             with ExitStack() as cleanup:
                 network, count = ct.byref(self._network), len(batch)
                 packed = [each for image in batch if (each := self._to_byte_image(image, bgr))]

@@ -12,11 +12,13 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from ._library import (
+    TILE_OVERLAP,
     Job,
     ProgressCallback,
     StrPath,
     bind_checked,
     c_path,
+    c_tiles,
     c_weights_path,
     free,
     weights_for,
@@ -139,6 +141,8 @@ def evaluate(
     threshold: float = 0.25,
     points: int = 0,
     letterbox: bool = False,
+    tile: int | tuple[int, int] | None = None,
+    tile_overlap: float = TILE_OVERLAP,
     gpu: int | None = 0,
     threads: int | None = None,
     verbose: bool = False,
@@ -146,10 +150,11 @@ def evaluate(
     """Does what `darknet detector map` does, on the .data file's `valid` images.
 
     Args:
-        cfg: A cfg, or a `.pt` checkpoint, which also stands for the weights.
+        cfg: A cfg, or a `.pt` or `.safetensors` checkpoint, which also stands for the weights.
         threshold: The score above which a detection counts in precision and recall. mAP does not
             depend on it.
         points: 101 as in COCO, 11 as in VOC 2007, or 0 for the area under the whole curve.
+        tile: As in `Detector.detect`.
         gpu: `None` for the CPU.
     """
     if not (0 < iou_threshold <= 1 and 0 < threshold <= 1):
@@ -158,6 +163,7 @@ def evaluate(
     job.weights = c_weights_path(weights_for(cfg, weights))
     job.thresh, job.iou_thresh = threshold, iou_threshold
     job.points, job.letter_box = points, letterbox
+    job.tiles = c_tiles(tile, tile_overlap)
     result = run_job(_evaluate, job)
     result["classes"] = tuple(_from_json(ClassEvaluation, each) for each in result["classes"])
     return _from_json(Evaluation, {"map50_95": None} | result)

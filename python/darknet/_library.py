@@ -5,14 +5,15 @@ from __future__ import annotations
 import atexit
 import ctypes as ct
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from . import _log
 
 StrPath = str | os.PathLike[str]
-CHECKPOINTS = ".pt", ".pth"
+TILE_OVERLAP = 0.25
+CHECKPOINTS = ".pt", ".pth", ".safetensors"
 
 
 class DarknetError(RuntimeError):
@@ -67,6 +68,10 @@ class ByteImage(ct.Structure):
         ("bgr", ct.c_int),
         ("data", ct.c_void_p),
     )
+
+
+class Tiles(ct.Structure):
+    _fields_ = (("w", ct.c_int), ("h", ct.c_int), ("overlap", ct.c_float))
 
 
 class METADATA(ct.Structure):
@@ -125,6 +130,7 @@ class Job(ct.Structure):
         ("epochs", ct.c_int),
         ("batch", ct.c_int),
         ("backbone", ct.c_char_p),
+        ("tiles", ct.POINTER(Tiles)),
     )
 
 
@@ -179,13 +185,23 @@ def c_path(path: StrPath) -> bytes:
     return encoded
 
 
+def c_tiles(tile: int | tuple[int, int] | None, overlap: float) -> ct._Pointer[Tiles] | None:
+    if tile is None:
+        return None
+    sides = tile if isinstance(tile, Sequence) else (tile, tile)
+    # ctypes would wrap a large number around.
+    if len(sides) != 2 or not all(0 < side < 2**31 for side in sides):
+        raise ValueError(f"tile must be a side in pixels, or a width and a height, not {tile!r}")
+    return ct.pointer(Tiles(*sides, overlap))
+
+
 def has_suffix(path: StrPath, suffixes: tuple[str, ...]) -> bool:
     return os.fsdecode(path).lower().endswith(suffixes)
 
 
 def weights_for(cfg: StrPath, weights: StrPath | None) -> StrPath:
     if weights is None and not has_suffix(cfg, CHECKPOINTS):
-        raise ValueError("the weights are missing: only a .pt stands for both files")
+        raise ValueError("the weights are missing: only a .pt or .safetensors stands for both")
     return cfg if weights is None else weights
 
 

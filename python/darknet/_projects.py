@@ -53,7 +53,7 @@ def init(
 
     Args:
         folder: Labelled images, in Darknet's layout or Ultralytics'.
-        model: A name such as `yolo11n`, a cfg, or a `.pt` checkpoint to fine-tune.
+        model: A name such as `yolo11n`, a cfg, or a `.pt` or `.safetensors` to fine-tune.
         weights: A file, an address, or the name of a published model such as `yolov4-tiny`.
         backbone: In place of those two, a name on the Hugging Face hub such as
             `timm/resnet18.a1_in1k`, or the folder of such a model.
@@ -77,7 +77,7 @@ def import_checkpoint(
     size: int | tuple[int, int] | None = None,
     verbose: bool = False,
 ) -> ImportedModel:
-    """Does what `darknet import` does: converts a `.pt` of Ultralytics or YOLOv5.
+    """Does what `darknet import` does: converts a `.pt` or a model's `.safetensors`.
 
     Args:
         size: The side of the network's input, or its width and height. By default, as trained.

@@ -1,6 +1,7 @@
 //! Catches errors and panics in exported functions, and reports them to C as a return value and
 //! `darknet_last_error`. Also shields the calling program from SIGPIPE and from reordered output.
 
+use super::arguments::CStrPtr;
 use crate::error::{Error, Result};
 use crate::os::errln;
 use std::cell::RefCell;
@@ -103,6 +104,15 @@ fn set_last_error(error: Option<&Error>) {
     // The thread-local may be destroyed already, if the call comes from a thread's exit handler.
     _ = LAST_ERROR.try_with(|last| last.replace(line.and_then(|line| CString::new(line).ok())));
 }
+
+/// For the library's C++ files alone.
+#[unsafe(no_mangle)]
+extern "C" fn darknet_fail(cause: CStrPtr) {
+    set_last_error(Some(&Error::new(cause.text().unwrap_or_default())));
+}
+
+#[cfg(target_os = "linux")]
+std::arch::global_asm!(".hidden darknet_fail");
 
 #[unsafe(no_mangle)]
 extern "C" fn darknet_last_error() -> *const c_char {

@@ -1,13 +1,24 @@
-//! Part of the build script: compiles the C++ `Detector` into the library.
+//! Part of the build script: compiles the C++ files into the library.
 
 const SOURCE: &str = "src/capi/detector.cpp";
+const OPENCV_SOURCE: &str = "src/capi/opencv_images.cpp";
 
 pub fn build() {
     println!("cargo::rerun-if-changed={SOURCE}");
+    println!("cargo::rerun-if-changed={OPENCV_SOURCE}");
     println!("cargo::rerun-if-changed=include");
     let mut compiler = cc::Build::new();
     // Always optimise: otherwise the C++ standard library's inline functions are exported.
     compiler.cpp(true).std("c++17").opt_level(2).include("include").file(SOURCE);
+    if std::env::var_os("CARGO_FEATURE_OPENCV").is_some() {
+        // The `opencv` crate links the libraries.
+        match pkg_config::Config::new().cargo_metadata(false).probe("opencv4") {
+            Ok(opencv) => _ = compiler.file(OPENCV_SOURCE).includes(opencv.include_paths),
+            Err(_) => println!(
+                "cargo::warning=pkg-config knows no opencv4: libdarknet.so will lack mat_to_image"
+            ),
+        }
+    }
     compiler.flags(["-fvisibility=hidden", "-fvisibility-inlines-hidden", "-fno-rtti"]);
     compiler.link_lib_modifier("+whole-archive").link_lib_modifier("+export-symbols");
     if can_compile_cpp(&compiler) {

@@ -192,6 +192,11 @@ c_structs! {
         c: c_int,
         data: *mut f32,
     }
+    Tiles = "darknet_tiles" {
+        w: c_int,
+        h: c_int,
+        overlap: f32,
+    }
     Detection = "detection" {
         bbox: Rect,
         classes: c_int,
@@ -282,6 +287,7 @@ c_structs! {
         epochs: c_int,
         batch: c_int,
         backbone: CStrPtr,
+        tiles: *const Tiles,
     }
 }
 

@@ -6,6 +6,7 @@ use super::c_types::{
     CORNERS_NMS, DEFAULT_NMS, DIOU_NMS, DetNumPair, Detection, GREEDY_NMS, Image,
 };
 use super::describe::yolo_point_to_c;
+use super::hank_ai;
 use super::heap::{CArray, to_c_string};
 use crate::detect::{self, Candidate, Detections, Suppression};
 use crate::error::{Error, Result};
@@ -111,7 +112,11 @@ fn suppression_from_c(kind: c_int, threshold: f32, beta: f32) -> Result<Suppress
 #[unsafe(no_mangle)]
 unsafe extern "C" fn do_nms_sort(dets: *mut Detection, len: c_int, classes: c_int, threshold: f32) {
     // SAFETY: the header requires the caller to pass valid pointers.
-    unsafe { diounms_sort(dets, len, classes, threshold, CORNERS_NMS, 0.0) }
+    unsafe {
+        hank_ai::with_our_layout(dets, len, || {
+            diounms_sort(dets, len, classes, threshold, CORNERS_NMS, 0.0)
+        })
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -134,12 +139,14 @@ unsafe extern "C" fn diounms_sort(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn do_nms_obj(dets: *mut Detection, len: c_int, classes: c_int, threshold: f32) {
-    ffi_guard(|| {
+    let suppress = || {
         // SAFETY: the header requires the caller to pass valid pointers.
         let mut slice = unsafe { DetectionSlice::new(dets, len, Some(classes)) }?;
         slice.suppress(-1, |copy| copy.suppress_by_objectness(threshold));
         Ok(())
-    });
+    };
+    // SAFETY: as above.
+    unsafe { hank_ai::with_our_layout(dets, len, || ffi_guard(suppress)) }
 }
 
 /// # Safety
@@ -210,7 +217,10 @@ fn draw_on(mut image: Image, draw: impl FnOnce(&mut Picture)) -> Result<()> {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn free_detections(dets: *mut Detection, len: c_int) {
     // SAFETY: the header requires the caller to pass valid pointers.
-    drop(unsafe { CArray::from_raw(dets, len) });
+    unsafe {
+        hank_ai::from_client(dets, len);
+        drop(CArray::from_raw(dets, len));
+    }
 }
 
 #[unsafe(no_mangle)]

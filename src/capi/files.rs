@@ -7,10 +7,9 @@ use super::heap::{CArray, Element, to_c_string, to_c_strings};
 use crate::commands::inference::with_warnings_printed;
 use crate::error::{Result, Warning};
 use crate::format::data::{self, DataFile};
-use crate::format::pytorch::is_checkpoint;
 use crate::format::text::{self, Kind};
 use crate::format::{limits, names, tree};
-use crate::import::Checkpoint;
+use crate::import::{Checkpoint, is_checkpoint};
 use crate::objective::region;
 use crate::report::warn;
 use std::ffi::{c_char, c_int, c_void};
@@ -21,10 +20,15 @@ use std::ptr::null_mut;
 extern "C" fn get_metadata(path: CStrPtr) -> Metadata {
     let mut classes = 0;
     let names = ffi_guard(|| {
-        let data = DataFile::read(path.path("the .data file")?)?;
-        // Without a `names` line the call fails but returns `classes`, which some callers rely on.
-        let names_path = data.names_path().inspect_err(|_| classes = data.classes.unwrap_or(0))?;
-        let names = name_per_class(&data, &names_path)?;
+        let path = path.path("the .data file")?;
+        let names = if is_checkpoint(path) {
+            Checkpoint::open(path, None)?.names
+        } else {
+            let data = DataFile::read(path)?;
+            // Without a `names` line the call fails but returns `classes`: some callers rely on it.
+            let file = data.names_path().inspect_err(|_| classes = data.classes.unwrap_or(0))?;
+            name_per_class(&data, &file)?
+        };
         let array = to_c_strings(&names)?.into_raw();
         classes = names.len();
         Ok(array)
@@ -76,6 +80,9 @@ extern "C" fn get_labels(path: CStrPtr) -> *mut *mut c_char {
 
 /// Blank lines are kept as empty names, since the caller gets no count and indexes by class.
 fn read_name_lines(path: &Path) -> Result<Vec<String>> {
+    if is_checkpoint(path) {
+        return Ok(Checkpoint::open(path, None)?.names);
+    }
     let mut lines = Vec::new();
     text::read_lines(path, Kind::config_file("the class names"), |line| {
         limits::check(line.number, limits::CLASSES, "classes")?;

@@ -150,7 +150,7 @@ unsafe extern "C" fn free_image(mut image: Image) {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn load_image(path: CStrPtr, w: c_int, h: c_int, c: c_int) -> Image {
+pub extern "C" fn load_image(path: CStrPtr, w: c_int, h: c_int, c: c_int) -> Image {
     ffi_guard(|| {
         let size = if_positive(w).zip(if_positive(h)).map(|(w, h)| Size::new(w, h));
         Ok(OwnedImage::load(path.path("the image")?, size, file_channels(c)?)?.into_raw())

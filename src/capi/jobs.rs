@@ -2,7 +2,7 @@
 
 use super::arguments::{self, CStrPtr, count, if_positive, null_arg, require_fraction};
 use super::boundary::{ffi_guard, ffi_guard_or, flush_callers_output, without_sigpipe};
-use super::c_types::Job;
+use super::c_types::{Job, Tiles};
 use super::devices::{device, selected_device, selected_gpu};
 use super::heap::to_c_string;
 use super::json_stream::listening_address;
@@ -305,6 +305,8 @@ impl ValidJob {
             weights,
             quiet: job.quiet != 0,
             letter_box: job.letter_box != 0,
+            // SAFETY: guaranteed by the caller of `read`.
+            tiling: unsafe { job.tiles.as_ref() }.map(Tiles::tiling).transpose()?,
             ..inference
         };
         let defaults = map_options(job.data, inference, job.points)?;

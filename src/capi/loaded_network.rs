@@ -15,6 +15,7 @@ use crate::import::weights_for;
 use crate::model::Model;
 use crate::report::warn;
 use crate::session::{Coverage, Device};
+use std::collections::BTreeSet;
 use std::ffi::c_int;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -24,6 +25,8 @@ pub struct LoadedNetwork {
     pub cfg: PathBuf,
     pub model: Arc<Model>,
     pub pass: ForwardPass,
+    /// Darknet's functions give these no score.
+    pub skipped_classes: BTreeSet<usize>,
     detector: Detector,
     /// How many images `network_predict` reads.
     batch: usize,
@@ -35,7 +38,7 @@ pub struct LoadedNetwork {
 
 impl LoadedNetwork {
     /// `batch` defaults to the cfg's mini-batch. Without `weights`, the parameters are random,
-    /// unless `cfg` is a PyTorch checkpoint.
+    /// unless `cfg` is a checkpoint.
     pub fn load(
         cfg: &Path,
         weights: Option<&Path>,
@@ -53,6 +56,7 @@ impl LoadedNetwork {
             seen: CArray::zeroed(1)?,
             iteration: CArray::zeroed(1)?,
             detector: Detector::new(&model, DetectionSettings::new(&model, 0.0, None)),
+            skipped_classes: BTreeSet::new(),
             model,
             pass,
         };
@@ -129,7 +133,8 @@ impl LoadedNetwork {
     pub fn classic_settings(&self, threshold: f32, letter_box: bool) -> DetectionSettings {
         let fit = if letter_box { letterbox(&self.model.net).fixed() } else { Fit::Stretch };
         let of_cfg = DetectionSettings::new(&self.model, threshold, None);
-        DetectionSettings { fit, nms: Nms::Off, selection: None, ..of_cfg }
+        let skipped_classes = self.skipped_classes.iter().copied().collect();
+        DetectionSettings { fit, nms: Nms::Off, selection: None, skipped_classes, ..of_cfg }
     }
 
     /// Resizes an image to the cfg's size, and runs the network on it.
@@ -161,7 +166,8 @@ impl LoadedNetwork {
         visit: &mut dyn FnMut(usize, &mut Detections) -> Result<()>,
     ) -> Result<()> {
         self.detector.settings.clone_from(settings);
-        let batch = if settings.fit.varies() { self.batch } else { self.batch.min(images.len()) };
+        let fills_batch = settings.fit.varies() || settings.tiling.is_some();
+        let batch = if fills_batch { self.batch } else { self.batch.min(images.len()) };
         if images.is_empty() {
             return Ok(());
         }

@@ -1,26 +1,22 @@
 //! The exported functions that take or make a `network`.
 
-use super::arguments::{self, CStrPtr, count, if_positive, int, positive, require_fraction};
+use super::arguments::{self, CStrPtr, count, if_positive, int, positive};
 use super::boundary::{ffi_guard, ffi_guard_free, unsupported};
-use super::c_types::{ByteImage, DetNumPair, Detection, Image, Layer, Network};
+use super::c_types::{DetNumPair, Detection, Image, Layer, Network};
 use super::detections;
 use super::devices::{device, selected_device};
+use super::hank_ai;
 use super::heap::CArray;
 use super::loaded_network::LoadedNetwork;
 use super::registry::{NetworkPointer, register, unregister, with_network};
-use crate::detect::{self, DetectionSettings, Input, Nms, Uncertainty};
+use crate::detect::{self, DetectionSettings, Uncertainty};
 use crate::error::Result;
 use crate::geometry::{Rect, Size};
-use crate::image::Fit;
-use crate::model::Model;
 use crate::objective::region::Region;
 use std::ffi::c_int;
 
 /// The length of the `map` argument, which selects classes from a YOLO9000 tree. Darknet fixes it.
 const CLASS_MAP_LEN: usize = 200;
-
-/// As an argument of `darknet_detect`, leaves a setting to the cfg.
-const CFG_DEFAULT: f32 = -1.0;
 
 /// Registers the network, and returns a struct that the C caller must free.
 fn register_on_heap(loaded: LoadedNetwork) -> Result<*mut Network> {
@@ -204,7 +200,7 @@ unsafe extern "C" fn get_network_boxes(
         // SAFETY: the header requires the caller to pass valid pointers.
         let (size, settings) =
             unsafe { BoxArguments { w, h, threshold, map, relative, letterbox }.read(loaded) }?;
-        detections::to_c(loaded.boxes(0, size, &settings).iter())
+        detections::to_c(loaded.boxes(0, size, &settings).iter()).and_then(hank_ai::to_client)
     };
     array_and_length(ffi_guard(|| network.with(boxes)), len)
 }
@@ -222,6 +218,7 @@ extern "C" fn make_network_boxes(
             let gaussian = found.gaussian.map(|old| Uncertainty { values: [0.0; 4], ..old });
             detect::Detection { rect: Rect::default(), objectness: 0.0, gaussian, scores, ..found }
         }))
+        .and_then(hank_ai::to_client)
     };
     array_and_length(ffi_guard(|| network.with(blank_boxes)), len)
 }
@@ -251,83 +248,6 @@ unsafe extern "C" fn network_predict_batch(
         )
     };
     ffi_guard(|| network.with(boxes).map(CArray::into_raw))
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn darknet_detect(
-    network: NetworkPointer,
-    images: *const Image,
-    len: c_int,
-    threshold: f32,
-    nms_threshold: f32,
-    letterbox: c_int,
-) -> *mut DetNumPair {
-    let boxes = |loaded: &mut LoadedNetwork| {
-        // SAFETY: the header requires the caller to pass valid pointers.
-        let images =
-            unsafe { arguments::slice(images, count(len, "the count")?, "the array of images") }?;
-        let images = images.iter().map(|image| image.planes().map(Input::Planes));
-        let settings = detection_settings(&loaded.model, threshold, nms_threshold, letterbox)?;
-        detect_in_batches(loaded, &images.collect::<Result<Vec<_>>>()?, &settings)
-    };
-    ffi_guard(|| network.with(boxes).map(CArray::into_raw))
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn darknet_detect_bytes(
-    network: NetworkPointer,
-    images: *const ByteImage,
-    len: c_int,
-    threshold: f32,
-    nms_threshold: f32,
-    letterbox: c_int,
-) -> *mut DetNumPair {
-    let boxes = |loaded: &mut LoadedNetwork| {
-        // SAFETY: the header requires the caller to pass valid pointers.
-        let images =
-            unsafe { arguments::slice(images, count(len, "the count")?, "the array of images") }?;
-        let channels = loaded.model.net.input.channels;
-        let images = images.iter().map(|image| image.input(channels));
-        let settings = detection_settings(&loaded.model, threshold, nms_threshold, letterbox)?;
-        detect_in_batches(loaded, &images.collect::<Result<Vec<_>>>()?, &settings)
-    };
-    ffi_guard(|| network.with(boxes).map(CArray::into_raw))
-}
-
-fn detection_settings(
-    model: &Model,
-    threshold: f32,
-    nms_threshold: f32,
-    letterbox: c_int,
-) -> Result<DetectionSettings> {
-    require_fraction(threshold, "the threshold")?;
-    let nms = (nms_threshold != CFG_DEFAULT).then_some(nms_threshold);
-    require_fraction(nms.unwrap_or(0.0), "the threshold of NMS")?;
-    model.detector()?;
-    let mut settings = DetectionSettings::new(model, threshold, nms);
-    if letterbox >= 0 {
-        settings.fit = if letterbox > 0 { detect::letterbox(&model.net) } else { Fit::Stretch };
-    }
-    if nms_threshold == 0.0 {
-        settings.nms = Nms::Off;
-    }
-    Ok(settings)
-}
-
-fn detect_in_batches(
-    loaded: &mut LoadedNetwork,
-    images: &[Input<'_>],
-    settings: &DetectionSettings,
-) -> Result<CArray<DetNumPair>> {
-    let mut results = CArray::zeroed(images.len())?;
-    loaded.detect(images, settings, &mut |index, found| {
-        // Scale to pixels after NMS, since scaling changes the distances that DIoU measures.
-        found.scale(images[index].size());
-        let kept: Vec<_> = found.iter().filter(|found| found.best().is_some()).collect();
-        results[index] = detections::to_c(kept.into_iter())?;
-        Ok(())
-    })?;
-    Ok(results)
 }
 
 /// For `detector.cpp` alone: `LoadedNetwork::classic_boxes`. Release it with `free_detections`.

@@ -8,7 +8,7 @@ use crate::os::console::{self, LogCallback};
 use std::ffi::{c_char, c_int};
 
 #[unsafe(no_mangle)]
-extern "C" fn darknet_version() -> *const c_char {
+pub extern "C" fn darknet_version() -> *const c_char {
     concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
 }
 

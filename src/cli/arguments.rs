@@ -6,10 +6,11 @@ use super::{COMMANDS, Command, suggest};
 use crate::commands::json_output::Destination;
 use crate::download::{Downloader, local_name};
 use crate::error::{Error, Result, Warning};
+use crate::format::limits;
 use crate::format::list::has_extension;
-use crate::format::pytorch::is_checkpoint;
+use crate::format::pytorch::is_pytorch;
 use crate::geometry::Size;
-use crate::import::Overrides;
+use crate::import::{Overrides, is_checkpoint};
 use crate::os;
 use crate::report::warn;
 use crate::session::Device;
@@ -48,9 +49,11 @@ impl Arguments {
         operands.iter().try_for_each(|word| check_not_setting(word, command))?;
         arguments.assign_operands(command, operands)?;
         // If OUT is forgotten, a checkpoint that was meant as an input takes its place.
-        if let Some(out) =
-            arguments.optional("OUT").filter(|out| has_extension(out, &["pt", "pth"]))
-        {
+        let is_unwritable = |out: &&Path| {
+            has_extension(out, &["pt", "pth"])
+                || has_extension(out, &["safetensors"]) && command.name != "export"
+        };
+        if let Some(out) = arguments.optional("OUT").filter(is_unwritable) {
             let error = Error::new("a checkpoint cannot be written").in_file(out);
             return Err(error.remedy(command.usage()));
         }
@@ -100,23 +103,12 @@ impl Arguments {
                     .extend(words.iter().position(matches).map(|at| (name, words.remove(at))));
             }
         }
-        let mut words = words.into_iter().peekable();
+        let mut words = words.into_iter();
         let usage = command.usage();
         for (name, usage_form) in command.usage_words() {
-            if name == "WEIGHTS" && self.optional(name).is_none() {
-                // A checkpoint in the place of CFG is also the weights, unless others follow it.
-                let names_weights = |word: &OsString| {
-                    let name = local_name(word.as_ref());
-                    has_extension(name, &["weights"]) || is_checkpoint(name)
-                };
-                let cfg = self
-                    .optional("CFG")
-                    .filter(|cfg| is_checkpoint(local_name(cfg)))
-                    .map(OsString::from);
-                let cfg = cfg.filter(|_| {
-                    !usage_form.contains("...") && !words.peek().is_some_and(names_weights)
-                });
-                self.operands.extend(cfg.map(|cfg| (name, cfg)));
+            if self.optional(name).is_none() && !usage_form.contains("...") {
+                let repeated = self.checkpoint_for(name, command, words.as_slice());
+                self.operands.extend(repeated.map(|checkpoint| (name, checkpoint)));
             }
             if self.optional(name).is_none() {
                 let count = if usage_form.contains("...") { usize::MAX } else { 1 };
@@ -133,7 +125,29 @@ impl Arguments {
         })
     }
 
-    /// Downloads a CFG that is an address. The file takes its place, and that of equal WEIGHTS.
+    /// A checkpoint in the place of CFG is also the weights, and one in the place of the names is
+    /// also the cfg, unless the `rest` of the words name those.
+    fn checkpoint_for(&self, name: &str, command: &Command, rest: &[OsString]) -> Option<OsString> {
+        let (earlier, extension) = match name {
+            "CFG" if !command.reads_labels() && self.optional("WEIGHTS").is_none() => {
+                ("DATA", "cfg")
+            }
+            "WEIGHTS" => ("CFG", "weights"),
+            _ => return None,
+        };
+        let checkpoint = self.optional(earlier).filter(|file| is_checkpoint(local_name(file)))?;
+        let later_operands = command.usage_words().skip_while(|word| word.0 != name).count() - 1;
+        let is_named = match rest.first().map(|next| local_name(next.as_ref())) {
+            // OUT may be named as weights are, so only the number of words tells.
+            _ if command.has_operand("OUT") => rest.len() > later_operands,
+            next => {
+                next.is_some_and(|next| has_extension(next, &[extension]) || is_checkpoint(next))
+            }
+        };
+        (!is_named).then(|| checkpoint.into())
+    }
+
+    /// Downloads a CFG that is an address. The file takes its place in every operand.
     pub fn fetch_cfg(&mut self) -> Result<()> {
         let Some(named) = self.optional("CFG").map(Path::to_owned) else { return Ok(()) };
         let file = Downloader::VERBOSE.path(&named)?;
@@ -204,6 +218,19 @@ impl Arguments {
         self.text(flag).map(|text| text.trim().parse().map_err(|_| self.invalid(flag))).transpose()
     }
 
+    /// Parses `416` or `640x480`.
+    pub fn size(&self, flag: Flag) -> Result<Option<Size>> {
+        let side = |text: &str| {
+            let side = text.trim().parse().ok().filter(|side| (1..=limits::SIDE).contains(side));
+            side.ok_or_else(|| self.invalid(flag))
+        };
+        let parse = |text: &str| {
+            let (width, height) = text.split_once(['x', 'X', '×']).unwrap_or((text, text));
+            Ok(Size::new(side(width)?, side(height)?))
+        };
+        self.text(flag).map(parse).transpose()
+    }
+
     /// Builds the error for a flag whose value cannot be used.
     pub fn invalid(&self, flag: Flag) -> Error {
         let (name, spec, value) = (flag.name(), flag.spec(), self.raw(flag).unwrap_or_default());
@@ -216,24 +243,29 @@ impl Arguments {
 
     /// What `-size`, `-epochs` and `-batch` set in the cfg of a checkpoint that stands for CFG.
     pub fn overrides(&self) -> Result<Overrides> {
-        self.needs_checkpoint(Flag::Epochs, "epochs=")?;
-        self.needs_checkpoint(Flag::Batch, "batch= and subdivisions=")?;
+        let recipe = [(Flag::Epochs, "epochs="), (Flag::Batch, "batch= and subdivisions=")];
+        for (flag, keys) in recipe {
+            self.needs_cfg_like(is_pytorch, flag, keys)?;
+        }
         let (epochs, mini_batch) = (self.value(Flag::Epochs)?, self.value(Flag::Batch)?);
         Ok(Overrides { size: self.checkpoint_size()?, epochs, mini_batch })
     }
 
     pub fn checkpoint_size(&self) -> Result<Option<Size>> {
-        self.needs_checkpoint(Flag::Size, "width= and height=")?;
-        super::init::size(self)
+        self.needs_cfg_like(is_checkpoint, Flag::Size, "width= and height=")?;
+        self.size(Flag::Size)
     }
 
-    /// In a cfg file, only `-set` replaces `keys`.
-    fn needs_checkpoint(&self, flag: Flag, keys: &str) -> Result<()> {
-        if !self.has(flag) || self.optional("CFG").is_some_and(is_checkpoint) {
+    /// In any other cfg, only `-set` replaces `keys`.
+    fn needs_cfg_like(&self, suits: fn(&Path) -> bool, flag: Flag, keys: &str) -> Result<()> {
+        let cfg = self.optional("CFG");
+        if !self.has(flag) || cfg.is_some_and(suits) {
             return Ok(());
         }
-        let error = Error::new(format!("-{} is for a .pt in the place of the cfg", flag.name()));
-        Err(error.remedy(format!("leave it out, and set {keys} in the cfg")))
+        let place = if cfg.is_some_and(is_checkpoint) { "with -set" } else { "in the cfg" };
+        let kinds = if flag == Flag::Size { "a .pt or .safetensors" } else { "a .pt" };
+        let error = Error::new(format!("-{} is for {kinds} in the place of the cfg", flag.name()));
+        Err(error.remedy(format!("leave it out, and set {keys} {place}")))
     }
 
     /// The device that `-nogpu`, `-i` and `-threads` select. As in Darknet, `-i -1` is the CPU.

@@ -7,7 +7,8 @@ use crate::commands::json_output::Destination;
 use crate::commands::map::MapOptions;
 use crate::commands::test::TestOptions;
 use crate::commands::{demo, map, recall, test, valid};
-use crate::error::Result;
+use crate::detect::{DEFAULT_TILE_OVERLAP, Tiling};
+use crate::error::{Error, Result};
 use crate::image::VideoSource;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
@@ -20,7 +21,8 @@ pub const DEFAULT_THRESHOLD: f32 = 0.25;
 const TEST_FLAGS: &[Flag] = &[
     Flag::Thresh, Flag::ExtOutput, Flag::DontShow, Flag::Out, Flag::OutDir, Flag::SaveLabels,
     Flag::Overwrite, Flag::LetterBox, Flag::Nms, Flag::OneToOne, Flag::SkipClasses, Flag::Batch,
-    Flag::Size, Flag::BenchmarkLayers, Flag::Gpu, Flag::NoGpu, Flag::Threads,
+    Flag::Size, Flag::Tile, Flag::TileOverlap, Flag::BenchmarkLayers, Flag::Gpu, Flag::NoGpu,
+    Flag::Threads,
 ];
 
 pub const TEST: Command = Command {
@@ -38,8 +40,9 @@ pub const DETECT: Command = Command {
     name: "detect",
     operands: "CFG WEIGHTS [IMAGE...]",
     summary: "As `detector test`, with the model's own classes or COCO's\n\
-        The names are those in a .pt of weights, or in NAME.names beside the cfg of YOLOv5 or later.\n\
-        Otherwise cfg/coco.data gives them, if there is one. The threshold is 0.24.",
+        The names are those in a .pt or .safetensors of weights, or in NAME.names beside the cfg\n\
+        of YOLOv5 or later. Otherwise cfg/coco.data gives them, if there is one.\n\
+        The threshold is 0.24.",
     flags: TEST_FLAGS,
     prints_banner: true,
     run: |arguments| run_test(arguments, None, 0.24),
@@ -54,7 +57,7 @@ pub const MAP: Command = Command {
     flags: &[
         Flag::IouThresh, Flag::Points, Flag::Thresh, Flag::Coco, Flag::Json, Flag::Report,
         Flag::Overwrite, Flag::LetterBox, Flag::Nms, Flag::OneToOne, Flag::Size, Flag::Batch,
-        Flag::BenchmarkLayers, Flag::Gpu, Flag::NoGpu, Flag::Threads,
+        Flag::Tile, Flag::TileOverlap, Flag::BenchmarkLayers, Flag::Gpu, Flag::NoGpu, Flag::Threads,
     ],
     prints_banner: true,
     run: run_map,
@@ -142,10 +145,21 @@ pub fn inference_options(arguments: &Arguments) -> Result<InferenceOptions> {
         one_to_one: arguments.has(Flag::OneToOne),
         size: arguments.checkpoint_size()?,
         skipped_classes: skipped.ok_or_else(|| arguments.invalid(Flag::SkipClasses))?,
+        tiling: tiling(arguments)?,
         batch,
         benchmark_layers: arguments.has(Flag::BenchmarkLayers),
         ..InferenceOptions::new(arguments.required("CFG"), weights.as_deref(), arguments.device()?)
     })
+}
+
+fn tiling(arguments: &Arguments) -> Result<Option<Tiling>> {
+    match (arguments.size(Flag::Tile)?, arguments.value(Flag::TileOverlap)?) {
+        (Some(size), overlap) => {
+            Tiling::new(size, overlap.unwrap_or(DEFAULT_TILE_OVERLAP)).map(Some)
+        }
+        (None, Some(_)) => Err(Error::new("-tile_overlap is for tiles").remedy("add -tile WxH")),
+        (None, None) => Ok(None),
+    }
 }
 
 /// Parses a list of numbers and ranges, as in `2,5-8`.

@@ -85,6 +85,8 @@ flags! {
     Nms "nms" | "nms_thresh", Real("T", 0.0, 1.0), "The overlap above which the weaker of two boxes goes (the cfg's, or 0.45; valid: 0.6; recall: 0.4)";
     OneToOne "one_to_one", Switch, "Detect with YOLO26's head that needs no NMS, as nms=0 in the cfg does";
     LetterBox "letter_box", Switch, "Keep the aspect ratio, as letter_box=1 in the cfg does";
+    Tile "tile", Text("WxH"), "Detect in tiles of this many pixels, as in 640 or 640x480, and join their boxes";
+    TileOverlap "tile_overlap", Real("F", 0.0, 1.0), "The least share of a tile's side that the next also covers, up to 0.5 (0.25)";
     SkipClasses "skip_classes", Text("2,5-8"), "Leave these classes out";
     ExtOutput "ext_output", Switch, "Print each box's place in pixels";
     DontShow "dont_show" | "no_show", Switch, "Open no window";
@@ -125,8 +127,8 @@ flags! {
     Width "width", Integer("W", 1, limits::SIDE as i64), "The network's width";
     Height "height", Integer("H", 1, limits::SIDE as i64), "The network's height";
     Show "show", Switch, "Plot the boxes and the anchors in cloud.png";
-    Model "model", Text("NAME"), "The network to start from: a name such as yolo11n, a cfg or a .pt (yolov4-tiny)";
-    Size "size" | "imgsz", Text("N"), "The network's width and height, for init or a .pt (the model's own; 416 for Darknet's)";
+    Model "model", Text("NAME"), "The network to start from: a name such as yolo11n, a cfg, a .pt or a .safetensors (yolov4-tiny)";
+    Size "size" | "imgsz", Text("N"), "The network's width and height, for init, a .pt or a .safetensors (the model's own; 416 for Darknet's)";
     Epochs "epochs", Integer("N", 1, limits::EPOCHS as i64), "Passes over the training images, for init or a .pt (the model's own; 100 for the newer ones)";
     MaxBatches "max_batches", Integer("N", 1, MAX_ITERATIONS), "Iterations to train for (2000 a class, and at least 6000)";
     Weights "weights", Text("FILE"), "A trained model: a file, an address, or a name from `darknet models`";

@@ -4,8 +4,6 @@ use super::{Arguments, Command, Flag};
 use crate::commands::init::{self, InitOptions};
 use crate::download::Downloader;
 use crate::error::{Error, Result};
-use crate::format::limits;
-use crate::geometry::Size;
 use crate::recipe::Length;
 
 pub const INIT: Command = Command {
@@ -43,7 +41,7 @@ fn run(arguments: &Arguments) -> Result<()> {
     let options = InitOptions {
         folder: arguments.required("FOLDER"),
         model: arguments.path(Flag::Model),
-        size: size(arguments)?,
+        size: arguments.size(Flag::Size)?,
         weights: arguments.path(Flag::Weights),
         backbone: arguments.path(Flag::Backbone),
         downloader: Downloader::VERBOSE,
@@ -54,17 +52,4 @@ fn run(arguments: &Arguments) -> Result<()> {
         seed: arguments.value(Flag::Seed)?.unwrap_or(0),
     };
     init::run(&options).map(|outcome| outcome.print())
-}
-
-pub fn size(arguments: &Arguments) -> Result<Option<Size>> {
-    let parse = |text| parse_size(text).ok_or_else(|| arguments.invalid(Flag::Size));
-    arguments.text(Flag::Size).map(parse).transpose()
-}
-
-/// Parses `416` or `640x480`.
-fn parse_size(text: &str) -> Option<Size> {
-    let (width, height) = text.split_once(['x', 'X', '×']).unwrap_or((text, text));
-    let side =
-        |text: &str| text.trim().parse().ok().filter(|side| (1..=limits::SIDE).contains(side));
-    Some(Size::new(side(width)?, side(height)?))
 }

@@ -57,6 +57,11 @@ impl Command {
         self.operands.split_whitespace().map(|usage| (usage.trim_matches(['[', ']', '.']), usage))
     }
 
+    /// False if DATA only gives the names of the classes.
+    fn reads_labels(&self) -> bool {
+        !self.has_operand("IMAGE") && !self.has_operand("VIDEO")
+    }
+
     fn has_operand(&self, operand: &str) -> bool {
         self.usage_words().any(|(name, _)| name == operand)
     }

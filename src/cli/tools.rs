@@ -8,9 +8,9 @@ use crate::commands::{average, calc_anchors, export, import, models, partial, sp
 use crate::download::Downloader;
 use crate::error::{Error, Result, Warning};
 use crate::export::ExportOptions;
-use crate::format::safetensors::is_safetensors;
+use crate::format::safetensors::{has_safetensors_extension, is_safetensors};
 use crate::geometry::Size;
-use crate::import::Backbone;
+use crate::import::{Backbone, is_checkpoint};
 use crate::model::Model;
 use crate::os::outln;
 use crate::report::warn;
@@ -39,17 +39,18 @@ pub const CALC_ANCHORS: Command = Command {
 pub const IMPORT: Command = Command {
     name: "import",
     operands: "MODEL",
-    summary: "Convert a .pt of Ultralytics or YOLOv5 to a cfg, weights and names\n\
-        The files are named after MODEL. Nothing in it is executed, and no Python is needed.\n\
+    summary: "Convert a .pt or a .safetensors to a cfg, weights and names\n\
+        MODEL is a checkpoint of Ultralytics or YOLOv5, or a file that `export` wrote.\n\
+        The files are named after it. Nothing in it is executed, and no Python is needed.\n\
         A model of timm or transformers, as a folder or a name on the Hugging Face hub, becomes\n\
         the backbone of a new detector.",
     flags: &[Flag::OutDir, Flag::Size, Flag::Overwrite],
     prints_banner: false,
     run: |arguments| {
-        let (folder, size) = (arguments.path(Flag::OutDir), super::init::size(arguments)?);
+        let (folder, size) = (arguments.path(Flag::OutDir), arguments.size(Flag::Size)?);
         let (named, overwrite) = (arguments.required("MODEL"), arguments.has(Flag::Overwrite));
         let (model, folder) = (&Downloader::VERBOSE.model(named)?, folder.unwrap_or(Path::new("")));
-        if is_safetensors(model) {
+        if is_safetensors(model) && !is_checkpoint(model) {
             return import::backbone(model, &Backbone::name(named), folder, size, overwrite);
         }
         import::run(model, folder, size, overwrite).map(|imported| imported.print())
@@ -71,8 +72,9 @@ pub const MODELS: Command = Command {
 pub const EXPORT: Command = Command {
     name: "export",
     operands: "CFG WEIGHTS OUT",
-    summary: "Write a model as an ONNX file\n\
-        Its input is `images` (float32 NCHW RGB in 0..1), its outputs `boxes` and `scores`.",
+    summary: "Write a model as one file: OUT.onnx or OUT.safetensors\n\
+        ONNX's input is `images` (float32 NCHW RGB in 0..1), its outputs `boxes` and `scores`.\n\
+        A .safetensors stands for the cfg, the weights and the names in every command.",
     flags: &[
         Flag::Names,
         Flag::WithNms,
@@ -84,17 +86,7 @@ pub const EXPORT: Command = Command {
         Flag::Overwrite,
     ],
     prints_banner: false,
-    run: |arguments| {
-        let [cfg, out] = ["CFG", "OUT"].map(|name| arguments.required(name));
-        let weights = &arguments.weights()?[0];
-        let source = InferenceOptions {
-            size: arguments.checkpoint_size()?,
-            one_to_one: arguments.has(Flag::OneToOne),
-            ..InferenceOptions::new(cfg, Some(weights), Device::choose(None, None))
-        };
-        let (names, options) = (arguments.path(Flag::Names), export_options(arguments)?);
-        export::run(&source, out, names, &options, arguments.has(Flag::Overwrite))
-    },
+    run: run_export,
 };
 
 pub const PARTIAL: Command = Command {
@@ -164,6 +156,26 @@ pub const SPEED: Command = Command {
         }
     },
 };
+
+fn run_export(arguments: &Arguments) -> Result<()> {
+    let [cfg, out] = ["CFG", "OUT"].map(|name| arguments.required(name));
+    let weights = &arguments.weights()?[0];
+    let source = InferenceOptions {
+        size: arguments.checkpoint_size()?,
+        one_to_one: arguments.has(Flag::OneToOne),
+        ..InferenceOptions::new(cfg, Some(weights), Device::choose(None, None))
+    };
+    let (names, overwrite) = (arguments.path(Flag::Names), arguments.has(Flag::Overwrite));
+    if !has_safetensors_extension(out) {
+        return export::onnx(&source, out, names, &export_options(arguments)?, overwrite);
+    }
+    let of_onnx = [Flag::WithNms, Flag::Thresh, Flag::Nms, Flag::Layout, Flag::OneToOne];
+    if let Some(flag) = of_onnx.into_iter().find(|&flag| arguments.has(flag)) {
+        return Err(Error::new(format!("-{} is only for ONNX", flag.name()))
+            .remedy("leave it out: a .safetensors is run with the flags of each command"));
+    }
+    export::safetensors(&source, out, names, overwrite)
+}
 
 fn export_options(arguments: &Arguments) -> Result<ExportOptions> {
     let (with_nms, nms) = (arguments.has(Flag::WithNms), arguments.value(Flag::Nms)?);

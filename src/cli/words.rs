@@ -46,7 +46,9 @@ impl SplitWords {
 
     pub fn starts_with(&self, name: &str) -> bool {
         let mut positional = self.positional.iter();
-        name.split(' ').all(|part| positional.next().is_some_and(|word| word == part))
+        // As in hank-ai's Darknet, which spells one command `calcanchors`.
+        let is_same = |word: &OsString, part| normalize(&word.to_string_lossy()) == normalize(part);
+        name.split(' ').all(|part| positional.next().is_some_and(|word| is_same(word, part)))
     }
 
     pub fn command(&self) -> Option<&'static Command> {

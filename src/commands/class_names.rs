@@ -5,8 +5,7 @@ use crate::error::{Error, Result, Warning};
 use crate::format::data::DataFile;
 use crate::format::list::has_extension;
 use crate::format::names;
-use crate::format::pytorch::is_checkpoint;
-use crate::import::Checkpoint;
+use crate::import::{Checkpoint, is_checkpoint};
 use crate::model::Model;
 use crate::report::warn;
 use std::path::{Path, PathBuf};
@@ -22,6 +21,9 @@ impl InferenceOptions {
             ));
         }
         data.check_classes(classes).iter().for_each(warn);
+        if let Some(own) = self.checkpoint().filter(|_| !data.has_names()) {
+            return self.class_names_from(own, model);
+        }
         let names = with_warnings_printed(|warnings| data.names(classes, warnings))?;
         self.compare_with_weights(&names, &data.names_path()?).map(|()| names)
     }

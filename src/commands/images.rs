@@ -7,7 +7,7 @@ use crate::format::findings::{BAD_IMAGES, Findings, Problem};
 use crate::format::list::ImageList;
 use crate::geometry::Size;
 use crate::image::Header;
-use crate::loader::{Dataset, Labels, LoaderPlan, LoaderWarning, ScanOptions};
+use crate::loader::{Dataset, Labels, LoaderWarning, ScanOptions};
 use crate::os;
 use crate::report::bar::Bar;
 use crate::report::warn;
@@ -56,8 +56,6 @@ pub fn detect_all(
     wants_to_stop: &dyn Fn() -> bool,
     mut visit: impl FnMut(usize, &Detections) -> Result<()>,
 ) -> Result<()> {
-    let loader_input = settings.feed(session.model(), dataset, session.inference_batch());
-    let mut loader = LoaderPlan::new(None, Some(loader_input)).start()?;
     let mut findings = Findings::default();
     let mut report = |problem: LoaderWarning| {
         bar.suspend(|| warn(&problem.warning));
@@ -70,8 +68,7 @@ pub fn detect_all(
         visit(image, detections)
     };
     let mut detector = Detector::new(session.model(), settings);
-    let sessions = std::slice::from_mut(session);
-    let flow = detector.detect_all(sessions, &mut loader, &mut report, wants_to_stop, visit);
+    let flow = detector.detect_set(session, dataset, &mut report, wants_to_stop, visit);
     bar.suspend(|| report_findings(&findings))?;
     flow?.continue_value().ok_or_else(|| Error::new("the evaluation was stopped"))
 }

@@ -1,4 +1,4 @@
-//! `import`: writes a checkpoint of Ultralytics or YOLOv5 as a cfg, weights and names; or a
+//! `import`: writes a `.pt` or a model's `.safetensors` as a cfg, weights and names; or a
 //! backbone of timm or transformers as the cfg of a detector, and the weights of its first layers.
 
 use super::outputs::OverwriteGuard;

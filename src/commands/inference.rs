@@ -1,6 +1,6 @@
 //! Loads a cfg and its weights for inference, and prints the lines that Darknet prints for that.
 
-use crate::detect::{DetectionSettings, letterbox};
+use crate::detect::{DetectionSettings, Tiling, letterbox};
 use crate::error::{Error, Result, Warning};
 use crate::format::data::DataFile;
 use crate::geometry::Size;
@@ -28,6 +28,7 @@ pub struct InferenceOptions {
     /// Replaces the size of input of a checkpoint that stands for the cfg.
     pub size: Option<Size>,
     pub skipped_classes: Vec<RangeInclusive<usize>>,
+    pub tiling: Option<Tiling>,
     /// The number of images in a forward pass, if the command has several images.
     pub batch: Option<usize>,
     pub benchmark_layers: bool,
@@ -54,6 +55,7 @@ impl InferenceOptions {
             one_to_one: false,
             size: None,
             skipped_classes: Vec::new(),
+            tiling: None,
             batch: None,
             benchmark_layers: false,
             quiet: false,
@@ -98,7 +100,8 @@ impl InferenceOptions {
             _ if model.net.letter_box_stride.is_some() => 1,
             _ => 4,
         };
-        self.batch.unwrap_or(default).min(images).max(1)
+        let inputs = if self.tiling.is_some() { usize::MAX } else { images };
+        self.batch.unwrap_or(default).min(inputs).max(1)
     }
 
     /// Opens the network for batches of `images` images of any size.
@@ -114,7 +117,11 @@ impl InferenceOptions {
         dataset: &Arc<Dataset>,
         settings: &DetectionSettings,
     ) -> Result<Session> {
-        let feed = settings.feed(model, dataset, self.batch_for(model, dataset.len()));
+        let batch = self.batch_for(model, dataset.len());
+        if settings.tiling.is_some() {
+            return self.open(model, settings.fit.input_sizes(model.net.input.size()), batch);
+        }
+        let feed = settings.feed(model, dataset, batch);
         self.open(model, feed.input_sizes(), feed.images)
     }
 
@@ -160,7 +167,7 @@ impl InferenceOptions {
         let skipped =
             |class: &usize| self.skipped_classes.iter().any(|range| range.contains(class));
         settings.skipped_classes = (0..model.detector()?.classes).filter(skipped).collect();
-        Ok(settings)
+        Ok(DetectionSettings { tiling: self.tiling, ..settings })
     }
 }
 

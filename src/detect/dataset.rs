@@ -1,9 +1,10 @@
 //! Runs the detector over a data set, which the loader's threads decode and resize.
 
-use super::{DetectionSettings, Detections, Detector, Query};
+use super::{DetectionSettings, Detections, Detector, Input, Query};
 use crate::error::{Error, Result};
+use crate::image::Picture;
 use crate::loader::{
-    Dataset, EvaluationBatch, EvaluationFeed, EvaluationPass, Loader, LoaderWarning,
+    Dataset, EvaluationBatch, EvaluationFeed, EvaluationPass, Loader, LoaderPlan, LoaderWarning,
 };
 use crate::model::Model;
 use crate::session::Session;
@@ -24,6 +25,41 @@ impl DetectionSettings {
 }
 
 impl Detector {
+    /// Like `detect_all`, with a loader of its own.
+    pub fn detect_set(
+        &mut self,
+        session: &mut Session,
+        dataset: &Arc<Dataset>,
+        report: &mut dyn FnMut(LoaderWarning),
+        wants_to_stop: &dyn Fn() -> bool,
+        mut visit: impl FnMut(usize, &Detections) -> Result<()>,
+    ) -> Result<ControlFlow<()>> {
+        if self.settings.tiling.is_none() {
+            let feed = self.settings.feed(session.model(), dataset, session.inference_batch());
+            let mut loader = LoaderPlan::new(None, Some(feed)).start()?;
+            let sessions = std::slice::from_mut(session);
+            return self.detect_all(sessions, &mut loader, report, wants_to_stop, visit);
+        }
+        // Tiles need the pixels that the loader's resizing would drop.
+        let mut readable = 0;
+        for image in 0..dataset.len() {
+            if wants_to_stop() {
+                return Ok(ControlFlow::Break(()));
+            }
+            let path = dataset.path(image);
+            match Picture::open(&path, session.model().net.input.channels) {
+                Ok((picture, _)) => {
+                    visit(image, self.detect(session, Input::Picture(&picture))?)?;
+                    readable += 1;
+                }
+                Err(warning) => {
+                    report(LoaderWarning { warning, unreadable: Some(path.to_owned()) })
+                }
+            }
+        }
+        check_readable(readable, dataset.len()).map(ControlFlow::Continue)
+    }
+
     /// Calls `visit` on this thread with each image's index and boxes, in the loader's
     /// order. Batches are spread over `sessions`, each a copy of the network on one device. An
     /// unreadable image is reported and skipped; if most are, this fails. Returns `Break` if

@@ -1,8 +1,10 @@
 //! Pixels in, boxes out: resize or letterbox, forward, decode, map back, suppress.
 
+use super::input::Crop;
 use super::select::Selector;
+use super::stitch::Stitcher;
 use super::suppress::Judge;
-use super::{DetectionSettings, Detections, Input, Nms, Query};
+use super::{DetectionSettings, Detections, Input, Nms, Query, Tiling};
 use crate::error::Result;
 use crate::geometry::Size;
 use crate::image::Fit;
@@ -48,6 +50,11 @@ impl Detector {
         self.settings.fit.input_size(image, self.input.size())
     }
 
+    /// The most images that `predict` takes. The tiles of one image fill the session's batch.
+    pub fn batch(&self, session: &Session) -> usize {
+        if self.settings.tiling.is_some() { 1 } else { session.inference_batch() }
+    }
+
     /// What stands for `predict` where the images are resized already.
     pub fn query(&self) -> Query {
         Query::new(&self.settings, self.input.size())
@@ -67,7 +74,7 @@ impl Detector {
     ) -> Result<()> {
         let sizes = images.iter().map(|image| self.input_size(image.size()));
         let (mut order, batch): (Vec<(Size, usize)>, _) =
-            (sizes.zip(0..).collect(), session.inference_batch());
+            (sizes.zip(0..).collect(), self.batch(session));
         order.sort_unstable();
         for alike in order.chunk_by(|a, b| a.0 == b.0).flat_map(|alike| alike.chunks(batch)) {
             self.predict(session, alike.iter().map(|&(_, index)| images[index]))?;
@@ -83,9 +90,36 @@ impl Detector {
     pub fn predict<'a>(
         &mut self,
         session: &mut Session,
-        images: impl ExactSizeIterator<Item = Input<'a>>,
+        mut images: impl ExactSizeIterator<Item = Input<'a>>,
     ) -> Result<Duration> {
-        self.run(session, images, self.query())
+        let Some(tiling) = self.settings.tiling else {
+            return self.run(session, images, self.query());
+        };
+        assert!(images.len() <= 1, "images are tiled one at a time");
+        images.next().map_or(Ok(Duration::ZERO), |image| self.run_tiles(session, image, tiling))
+    }
+
+    /// Holds one batch of tiles at a time, and leaves the image's boxes in `self.detections`.
+    fn run_tiles(
+        &mut self,
+        session: &mut Session,
+        image: Input<'_>,
+        tiling: Tiling,
+    ) -> Result<Duration> {
+        let (mut tiles, mut stitcher) = (tiling.tiles(image.size()), Stitcher::default());
+        let mut time = Duration::ZERO;
+        loop {
+            let batch: Vec<_> = tiles.by_ref().take(session.inference_batch()).collect();
+            if batch.is_empty() {
+                stitcher.finish(image.size(), &mut self.detections);
+                return Ok(time);
+            }
+            let crops: Vec<_> = batch.iter().map(|tile| Crop::new(image, &tile.area())).collect();
+            time += self.run(session, crops.iter().map(Crop::input), self.query())?;
+            for (place, tile) in batch.iter().enumerate() {
+                stitcher.add(tile, self.boxes_in_batch(session, place, tile.area().size()));
+            }
+        }
     }
 
     /// Like `predict`, but the heads' outputs come back whatever the device, for `decode`.
@@ -148,6 +182,13 @@ impl Detector {
 
     /// The boxes of one `image` of the last batch, originally of `size`.
     pub fn boxes(&mut self, session: &Session, image: usize, size: Size) -> &mut Detections {
+        match self.settings.tiling {
+            Some(_) => &mut self.detections,
+            None => self.boxes_in_batch(session, image, size),
+        }
+    }
+
+    fn boxes_in_batch(&mut self, session: &Session, image: usize, size: Size) -> &mut Detections {
         let (Some(found), Ok(input)) = (session.found(image), session.input_size()) else {
             return self.decode(session.heads_of(image), size);
         };

@@ -2,7 +2,9 @@
 
 use crate::error::{Error, Result};
 use crate::geometry::Size;
-use crate::image::{Fit, Picture, Pixels, Planes, resize_pixels, resize_planes, resize_to_planes};
+use crate::image::{
+    Area, Fit, Picture, Pixels, Planes, resize_pixels, resize_planes, resize_to_planes,
+};
 use crate::ops::{Shape, Source};
 use bytemuck::{cast_slice, cast_slice_mut};
 
@@ -18,6 +20,50 @@ pub enum Input<'a> {
     /// Upright pixels with the network's channels, which stand for the `Planes` of their values
     /// over 255. With `is_reversed` they are BGR.
     Bytes { pixels: Pixels<'a>, is_reversed: bool },
+}
+
+/// A copy of a part of an [`Input`].
+pub(super) enum Crop {
+    Picture(Picture),
+    Frame(Picture),
+    Planes { data: Vec<f32>, size: Size, channels: usize },
+    Bytes { picture: Picture, is_reversed: bool },
+}
+
+impl Crop {
+    pub fn new(image: Input<'_>, area: &Area) -> Self {
+        match image {
+            Input::Picture(picture) => Self::Picture(Picture::of_area(picture.pixels(), area)),
+            Input::Frame(frame) => Self::Frame(Picture::of_area(frame.pixels(), area)),
+            Input::Bytes { pixels, is_reversed } => {
+                Self::Bytes { picture: Picture::of_area(pixels, area), is_reversed }
+            }
+            Input::Planes(Planes { data, size, channels }) => {
+                let planes = (0..channels).map(|channel| &data[channel * size.area()..]);
+                let rows = planes.flat_map(|plane| {
+                    area.rows.clone().map(|y| &plane[y * size.width..][area.columns.clone()])
+                });
+                Self::Planes {
+                    data: rows.collect::<Vec<_>>().concat(),
+                    size: area.size(),
+                    channels,
+                }
+            }
+        }
+    }
+
+    pub fn input(&self) -> Input<'_> {
+        match *self {
+            Self::Picture(ref picture) => Input::Picture(picture),
+            Self::Frame(ref frame) => Input::Frame(frame),
+            Self::Planes { ref data, size, channels } => {
+                Input::Planes(Planes { data, size, channels })
+            }
+            Self::Bytes { ref picture, is_reversed } => {
+                Input::Bytes { pixels: picture.pixels(), is_reversed }
+            }
+        }
+    }
 }
 
 // In each function `shape` is the cfg's input.

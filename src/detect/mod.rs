@@ -7,7 +7,9 @@ mod neighbours;
 mod query;
 mod select;
 mod settings;
+mod stitch;
 mod suppress;
+mod tiles;
 
 pub use dataset::check_readable;
 pub use detector::Detector;
@@ -17,6 +19,7 @@ pub use query::Query;
 pub use select::Selection;
 pub use settings::{DetectionSettings, Nms, letterbox};
 pub use suppress::Suppression;
+pub use tiles::{DEFAULT_TILE_OVERLAP, Tiling};
 
 use crate::geometry::{Rect, Size};
 use crate::image::Span;

@@ -1,6 +1,6 @@
 //! How a [`Detector`](super::Detector) resizes images and chooses among the boxes.
 
-use super::{Selection, Suppression};
+use super::{Selection, Suppression, Tiling};
 use crate::image::{DEFAULT_FILL, Fit, Padding};
 use crate::model::{Model, Net};
 
@@ -31,6 +31,8 @@ pub struct DetectionSettings {
     /// See [`Decoding::class_map`](crate::objective::Decoding::class_map).
     pub class_map: Option<Vec<u32>>,
     pub skipped_classes: Vec<usize>,
+    /// Runs the network on parts of each image. The other settings apply to each part.
+    pub tiling: Option<Tiling>,
 }
 
 impl DetectionSettings {
@@ -44,6 +46,7 @@ impl DetectionSettings {
             in_pixels: false,
             class_map: None,
             skipped_classes: Vec::new(),
+            tiling: None,
         };
         let Ok(head) = model.detector() else { return settings };
         if head.selection.is_none_or(|options| options.needs_nms) || nms.is_some() {

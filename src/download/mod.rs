@@ -14,7 +14,7 @@ pub use transfer::megabytes;
 use crate::cfg::shipped;
 use crate::error::{Error, Result, Warning};
 use crate::format::safetensors::is_safetensors;
-use crate::import::weights_for;
+use crate::import::{is_checkpoint, weights_for};
 use crate::report::warn;
 use crate::session::Weights;
 use checksum::Checksum;
@@ -39,12 +39,13 @@ impl Downloader<'_> {
             return Ok(named.to_owned());
         };
         let (address, checksum) = split_checksum(text)?;
-        if is_safetensors(file_name(address).as_ref()) {
+        let file = self.file(address, checksum)?;
+        if is_safetensors(&file) && !is_checkpoint(&file) {
             return Err(Error::new("a backbone needs its config.json too")
                 .in_file(&shown(address))
                 .remedy("give its name on the Hugging Face hub as OWNER/NAME, or its folder"));
         }
-        self.file(address, checksum)
+        Ok(file)
     }
 
     /// The file for weights that are named by a path, an address, or their name in the catalog.

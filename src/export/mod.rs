@@ -1,8 +1,12 @@
-//! Exports a network to ONNX: `images` in, and decoded boxes out.
+//! Exports a network as safetensors, or to ONNX: `images` in, and decoded boxes out.
 
+mod distance_nms;
+mod model_file;
 mod nodes;
 mod outputs;
 mod window_attention;
+
+pub use model_file::write_model_file;
 
 use crate::detect::{DetectionSettings, Nms};
 use crate::error::{Error, Result};
@@ -72,7 +76,7 @@ pub fn onnx(
     }
     let (input, slots) =
         (model.net.input, Slots { boxes, scores, count: model.most_boxes(), classes });
-    let outputs = outputs::emit(&mut builder, model, &slots, options)?;
+    let outputs = outputs::emit(&mut builder, model, &slots, options);
     let mut graph = builder.finish();
     graph.name = model.path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
     graph.input = vec![proto::ValueInfo::batch_of(

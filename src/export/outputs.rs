@@ -1,8 +1,7 @@
 //! The outputs of an exported model, made from every slot's box and scores.
 
-use super::ExportOptions;
+use super::{ExportOptions, distance_nms};
 use crate::detect::{DetectionSettings, Nms};
-use crate::error::{Error, Result};
 use crate::model::Model;
 use crate::onnx::{Builder, Value, int, proto};
 
@@ -23,7 +22,7 @@ pub fn emit(
     model: &Model,
     slots: &Slots,
     options: &ExportOptions,
-) -> Result<Vec<proto::ValueInfo>> {
+) -> Vec<proto::ValueInfo> {
     let Slots { count, classes, .. } = *slots;
     let describe = |name, dims: &[usize]| proto::ValueInfo::batch_of(name, options.batch(), dims);
     let selection = options.selection(model);
@@ -31,9 +30,10 @@ pub fn emit(
         for (name, parts) in [("boxes", &slots.boxes), ("scores", &slots.scores)] {
             b.named_node(name, "Concat", &Vec::from_iter(parts), [int("axis", 1)]);
         }
-        return Ok(vec![describe("boxes", &[count, 4]), describe("scores", &[count, classes])]);
+        return vec![describe("boxes", &[count, 4]), describe("scores", &[count, classes])];
     }
-    let (mut boxes, scores) = (b.concat(&slots.boxes, 1), b.concat(&slots.scores, 1));
+    let (fractions, scores) = (b.concat(&slots.boxes, 1), b.concat(&slots.scores, 1));
+    let mut boxes = fractions.clone();
     let name = if options.as_ultralytics { "output0" } else { "detections" };
     if options.as_ultralytics {
         let [width, height] = [model.net.input.width, model.net.input.height].map(|n| n as f32);
@@ -42,26 +42,25 @@ pub fn emit(
     let Some(settings) = selection else {
         let parts = [boxes, scores].map(|part| b.transpose(&part, &[2, 1]));
         b.named_node(name, "Concat", &Vec::from_iter(&parts), [int("axis", 1)]);
-        return Ok(vec![describe(name, &[4 + classes, count])]);
+        return vec![describe(name, &[4 + classes, count])];
     };
     let rows =
         settings.selection.map_or(MAX_DETECTIONS, |own| own.max_detections).min(count * classes);
-    let kept = suppress(b, [&boxes, &scores], classes, &settings, rows)
-        .map_err(|e| e.in_file(&model.path))?;
+    let kept = suppress(b, [&fractions, &scores], slots, &settings, rows);
     let best = best_rows(b, [&boxes, &kept], slots, rows, settings.threshold);
     b.named_node(name, "Identity", &[&best], []);
-    Ok(vec![describe(name, &[rows, 6])])
+    vec![describe(name, &[rows, 6])]
 }
 
 /// The scores as `[batch, class, slot]`, with 0 for those that are suppressed.
 fn suppress(
     b: &mut Builder,
     [boxes, scores]: [&Value; 2],
-    classes: usize,
+    slots: &Slots,
     settings: &DetectionSettings,
     most: usize,
-) -> Result<Value> {
-    let mut scores = b.transpose(scores, &[2, 1]);
+) -> Value {
+    let (mut scores, classes) = (b.transpose(scores, &[2, 1]), slots.classes);
     if settings.keeps_best_class() {
         let best = b.node("ArgMax", &[&scores], [int("axis", 1)]);
         let best = b.cast_to_float(&best);
@@ -69,10 +68,11 @@ fn suppress(
         let is_best = b.apply_const("Equal", &best, &[classes, 1], &numbers);
         scores = b.zero_unless(&is_best, &scores);
     }
-    let Nms::ByClass(rule) = settings.nms else { return Ok(scores) };
-    if rule.distance_power.is_some() {
-        return Err(Error::new("the cfg's `nms_kind` weighs distances, which ONNX's NMS cannot")
-            .remedy("for plain NMS, export a copy of the cfg without its `nms_kind` lines"));
+    let Nms::ByClass(rule) = settings.nms else { return scores };
+    if let Some(distance_power) = rule.distance_power {
+        let (least_score, overlap) = (settings.threshold, rule.threshold);
+        let rule = distance_nms::Rule { least_score, overlap, distance_power, most };
+        return distance_nms::suppress(b, [boxes, &scores], slots, &rule);
     }
     let (most, overlap, threshold) =
         (b.list(&[most]), b.floats(&[1], &[rule.threshold]), b.floats(&[1], &[settings.threshold]));
@@ -80,7 +80,7 @@ fn suppress(
     let kept = b.node("NonMaxSuppression", &inputs, [int("center_point_box", 1)]);
     let (values, zeros) =
         (b.apply("GatherND", &[&scores, &kept]), b.apply_scalar("Mul", &scores, 0.0));
-    Ok(b.apply("ScatterND", &[&zeros, &kept, &values]))
+    b.apply("ScatterND", &[&zeros, &kept, &values])
 }
 
 /// Rows of left, top, right, bottom, score and class, best first, and then rows of zeros.
@@ -92,7 +92,8 @@ fn best_rows(
     threshold: f32,
 ) -> Value {
     let scores = b.reshape(scores, &[slots.classes * slots.count]);
-    let [scores, places] = b.top(&scores, rows).map(|column| b.reshape(&column, &[rows, 1]));
+    let most = b.list(&[rows]);
+    let [scores, places] = b.top(&scores, &most).map(|column| b.reshape(&column, &[rows, 1]));
     let count = b.list(&[slots.count]);
     let (classes, places) =
         (b.apply("Div", &[&places, &count]), b.apply("Mod", &[&places, &count]));

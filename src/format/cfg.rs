@@ -4,6 +4,7 @@ pub use super::settings::{Section, Truncated, Value};
 pub use super::spelling::nearest;
 
 use super::limits;
+use super::safetensors::has_safetensors_extension;
 use super::text::{self, Kind, Line, quote};
 use crate::error::{Error, Result};
 use std::io::Read;
@@ -63,6 +64,11 @@ pub struct Cfg {
 
 impl Cfg {
     pub fn read(path: &Path) -> Result<Self> {
+        if has_safetensors_extension(path) {
+            return Err(Error::new("this safetensors file holds no cfg")
+                .in_file(path)
+                .remedy("if it is a backbone, `darknet import` makes a detector of it"));
+        }
         Self::parse(path, KIND.open(path)?)
     }
 

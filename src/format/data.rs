@@ -164,6 +164,11 @@ impl DataFile {
         self.names.clone()?.or_else(default).ok_or_else(|| self.missing_key_error("names"))
     }
 
+    /// False if there is no `names=` line.
+    pub fn has_names(&self) -> bool {
+        self.names != Ok(None)
+    }
+
     /// One name for each of the cfg's `classes`.
     pub fn names(&self, classes: usize, warnings: &mut Vec<Warning>) -> Result<Vec<String>> {
         names::read_for(&self.names_path()?, classes, warnings)

@@ -12,6 +12,7 @@ pub mod keys;
 pub mod labels;
 pub mod limits;
 pub mod list;
+pub mod model_file;
 pub mod names;
 mod number;
 mod paths;

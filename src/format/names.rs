@@ -1,7 +1,10 @@
-//! A `.names` file: line `i` names class `i`. A `data.yaml` or a COCO file may stand in its place.
+//! A `.names` file: line `i` names class `i`. A `data.yaml`, a COCO file or a model's
+//! `.safetensors` may stand in its place.
 
 use super::coco::{Coco, is_json};
 use super::data_yaml::{DatasetYaml, is_yaml};
+use super::model_file::{Description, is_model_file};
+use super::safetensors::SafetensorsFile;
 use super::text::{self, Kind};
 use super::{limits, wrong_type};
 use crate::error::{Error, Result, Warning};
@@ -74,6 +77,8 @@ fn read_numbered_lines(path: &Path) -> Result<Vec<(usize, String)>> {
         return Ok((1..).zip(DatasetYaml::read(path)?.required_names()?).collect());
     } else if is_json(path) {
         return Ok((1..).zip(Coco::read(path)?.names()).collect());
+    } else if is_model_file(path) {
+        return Ok((1..).zip(Description::read(&SafetensorsFile::open(path)?)?.names).collect());
     }
     let mut names = Vec::new();
     text::read_lines(path, Kind::config_file("the class names"), |line| {

@@ -1,12 +1,15 @@
 //! A `.safetensors` file: the length of a JSON header, that header, and the tensors' values.
 
+use super::list::has_extension;
 use super::text::quote;
 use super::{limits, wrong_type};
 use crate::error::{Error, Result};
 use crate::os;
 use half::{bf16, f16};
 use safetensors::tensor::{Dtype, Metadata, TensorInfo};
+use serde_json::{Value, json};
 use std::fs::{self, File};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 /// What the weights are called in a model's folder.
@@ -14,9 +17,34 @@ pub const FILE_IN_FOLDER: &str = "model.safetensors";
 const LENGTH_BYTES: u64 = 8;
 const SIGNATURE_BYTES: u64 = 256;
 
+pub fn has_safetensors_extension(path: &Path) -> bool {
+    has_extension(path, &["safetensors"])
+}
+
 /// Whether `path` is to be read as safetensors: a file with that extension, or a model's folder.
 pub fn is_safetensors(path: &Path) -> bool {
-    path.is_dir() || path.extension().is_some_and(|end| end.eq_ignore_ascii_case("safetensors"))
+    path.is_dir() || has_safetensors_extension(path)
+}
+
+/// Writes what precedes the values of `tensors`, which are F32, in a fixed order.
+pub fn write_header<'a>(
+    to: &mut dyn Write,
+    metadata: Vec<(&str, String)>,
+    tensors: impl Iterator<Item = (&'a str, Vec<usize>)>,
+) -> io::Result<()> {
+    let (mut header, mut end) = (json!({ "__metadata__": Value::from_iter(metadata) }), 0);
+    for (name, shape) in tensors {
+        let start = end;
+        end += shape.iter().product::<usize>() * size_of::<f32>();
+        header[name] = json!(TensorInfo { dtype: Dtype::F32, shape, data_offsets: (start, end) });
+    }
+    let mut header = header.to_string().into_bytes();
+    // Readers map the values, and so want them aligned.
+    header.resize(header.len().next_multiple_of(LENGTH_BYTES as usize), b' ');
+    limits::check(header.len(), limits::SETTINGS_BYTES as usize, "bytes of cfg and names")
+        .map_err(io::Error::other)?;
+    to.write_all(&(header.len() as u64).to_le_bytes())?;
+    to.write_all(&header)
 }
 
 /// An open file. Its values stay there until they are read.
@@ -84,6 +112,10 @@ impl SafetensorsFile {
     /// In the order of their values.
     pub fn names(&self) -> Vec<String> {
         self.header.offset_keys()
+    }
+
+    pub fn metadata(&self, key: &str) -> Option<&str> {
+        self.header.metadata().as_ref()?.get(key).map(String::as_str)
     }
 
     pub fn shape(&self, name: &str) -> Option<&[usize]> {

@@ -3,7 +3,7 @@
 use super::bit_depth::lost_detail;
 use super::decode::convert_channels;
 use super::encode::{write_commented_jpeg, write_png};
-use super::{DecodeRequest, Header, Orientation, Pixels, Planes, decode, write_jpeg};
+use super::{Area, DecodeRequest, Header, Orientation, Pixels, Planes, decode, write_jpeg};
 use crate::error::{Error, Result, Warning};
 use crate::geometry::Size;
 use crate::os;
@@ -52,6 +52,16 @@ impl Picture {
     pub fn from_pixels(pixels: Pixels<'_>) -> Self {
         let data = pixels.upright_bytes().into_owned();
         Self { data, size: pixels.size(), channels: pixels.channels() }
+    }
+
+    pub fn of_area(pixels: Pixels<'_>, area: &Area) -> Self {
+        let (all, channels) = (pixels.upright_bytes(), pixels.channels());
+        let row = |y: usize| {
+            let start = y * pixels.size().width + area.columns.start;
+            &all[start * channels..][..area.columns.len() * channels]
+        };
+        let rows: Vec<_> = area.rows.clone().map(row).collect();
+        Self { data: rows.concat(), size: area.size(), channels }
     }
 
     /// Converts planar floats to bytes, clipping to 0..=1 and keeping at most four channels.

@@ -9,18 +9,26 @@ const ANCHOR_TOLERANCE: f32 = 0.001;
 
 /// Each phrase goes on from "these weights are for". There is none if both compute the same.
 pub fn differences(checkpoint: &Model, cfg: &Model) -> Vec<String> {
-    let classes = |model: &Model| model.detector().map_or(0, |detector| detector.classes);
-    let (channels, has_other_classes) =
-        (checkpoint.net.input.channels, classes(checkpoint) != classes(cfg));
     // Other classes change the head's convolutions, which would say nothing new.
+    let has_other_classes = classes(checkpoint) != classes(cfg);
     let layers = if has_other_classes { checkpoint.layers.len() - 1 } else { usize::MAX };
-    let all = [
-        has_other_classes.then(|| format!("{} classes", classes(checkpoint))),
+    let mut all = of_classes_and_channels(checkpoint, cfg);
+    all.extend(have_other_anchors(checkpoint, cfg).then(|| "other anchors".to_owned()));
+    all.extend(first_difference(checkpoint, cfg, layers));
+    all
+}
+
+pub fn of_classes_and_channels(checkpoint: &Model, cfg: &Model) -> Vec<String> {
+    let (own, channels) = (classes(checkpoint), checkpoint.net.input.channels);
+    let both = [
+        (own != classes(cfg)).then(|| format!("{own} classes")),
         (channels != cfg.net.input.channels).then(|| format!("channels={channels}")),
-        have_other_anchors(checkpoint, cfg).then(|| "other anchors".to_owned()),
-        first_difference(checkpoint, cfg, layers),
     ];
-    all.into_iter().flatten().collect()
+    both.into_iter().flatten().collect()
+}
+
+fn classes(model: &Model) -> usize {
+    model.detector().map_or(0, |detector| detector.classes)
 }
 
 fn have_other_anchors(checkpoint: &Model, cfg: &Model) -> bool {

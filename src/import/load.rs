@@ -1,10 +1,12 @@
 //! Loads a model from a file, which is a cfg or a checkpoint.
 
-use super::Checkpoint;
+use super::{Checkpoint, is_checkpoint};
 use crate::error::{Error, Result};
 use crate::format::cfg::{Cfg, Section};
 use crate::format::data::DataFile;
-use crate::format::{names, pytorch};
+use crate::format::model_file::is_model_file;
+use crate::format::names;
+use crate::format::text::{self, Kind};
 use crate::geometry::Size;
 use crate::model::Model;
 use crate::recipe::batch_in_parts_of;
@@ -19,30 +21,48 @@ pub struct Overrides {
     pub mini_batch: Option<usize>,
 }
 
+/// The text of a cfg, or of the cfg that a checkpoint amounts to at `size`.
+pub fn cfg_text(path: &Path, size: Option<Size>) -> Result<String> {
+    match is_checkpoint(path) {
+        true => Ok(Checkpoint::open(path, size)?.cfg),
+        false => text::read_whole(path, Kind::config_file("the cfg")),
+    }
+}
+
 /// Reads a cfg, or the cfg that a checkpoint amounts to at `size`.
 fn read_cfg(path: &Path, size: Option<Size>) -> Result<Cfg> {
-    if pytorch::is_checkpoint(path) {
+    if is_checkpoint(path) {
         Cfg::parse(path, Checkpoint::open(path, size)?.cfg.as_bytes())
     } else {
         Cfg::read(path)
     }
 }
 
-/// Like `read_cfg`, but a checkpoint's head gets the classes of `data`. Also returns the text of
+/// Like `read_cfg`, but the head of a `.pt` gets the classes of `data`. Also returns the text of
 /// a checkpoint's cfg, which no file has.
 pub fn read_training_cfg(
     path: &Path,
     data: &DataFile,
     overrides: Overrides,
 ) -> Result<(Cfg, Option<String>)> {
-    if !pytorch::is_checkpoint(path) {
+    if !is_checkpoint(path) {
         return Ok((Cfg::read(path)?, None));
     }
     let Checkpoint { cfg, model, .. } = Checkpoint::open(path, overrides.size)?;
     let listed = || Some(names::read(&data.names_path().ok()?).ok()?.len()).filter(|&n| n > 0);
+    let classes = data.classes.or_else(listed);
+    if is_model_file(path) {
+        let own = model.detector()?.classes;
+        if let Some(classes) = classes.filter(|&classes| classes != own) {
+            let cause = format!("this model has {own} classes, and the data {classes}");
+            let remedy = "make a project for them with `darknet detector init FOLDER -model MODEL`";
+            return Err(Error::new(cause).in_file(path).remedy(remedy));
+        }
+        return Ok((Cfg::parse(path, cfg.as_bytes())?, Some(cfg)));
+    }
     let batch = overrides.mini_batch.map(|images| batch_in_parts_of(images, model.net.batch));
     let values = [
-        ("classes", data.classes.or_else(listed)),
+        ("classes", classes),
         ("epochs", overrides.epochs.map(|epochs| epochs as usize)),
         ("batch", batch.map(|(batch, _)| batch)),
         ("subdivisions", batch.map(|(_, parts)| parts)),
@@ -58,7 +78,7 @@ pub fn read_training_cfg(
 
 /// The weights that were named, or else `cfg` if it is a checkpoint, which then stands for both.
 pub fn weights_for<'a>(cfg: &'a Path, named: Option<&'a Path>) -> Option<&'a Path> {
-    named.or_else(|| pytorch::is_checkpoint(cfg).then_some(cfg))
+    named.or_else(|| is_checkpoint(cfg).then_some(cfg))
 }
 
 impl Model {

@@ -1,6 +1,11 @@
 use super::*;
+use crate::error::Result;
+use crate::format::cfg::Cfg;
 use crate::format::pytorch::Module;
+use crate::geometry::Size;
+use crate::model::Model;
 use crate::test_checkpoint::*;
+use std::path::Path;
 
 const NAMES: [&str; 2] = ["cat", "dog"];
 
@@ -221,7 +226,7 @@ fn a_cfg_that_computes_something_else_is_told_apart() {
     let check = |checkpoint: &Checkpoint, from, to, expected: &[&str]| {
         assert!(checkpoint.cfg.contains(from), "{from}");
         let model = model_of(&checkpoint.cfg.replace(from, to));
-        assert_eq!(differences(&checkpoint.model, &model), expected);
+        assert_eq!(checkpoint.differences(&model), expected);
     };
     let checkpoint = open(&detector(&NAMES));
     check(&checkpoint, "freeze=0", "freeze=3", &[]);

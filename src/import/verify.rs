@@ -19,12 +19,8 @@ pub enum Origin {
     Constant(f32),
 }
 
-/// The origin of each stored tensor of `model`, in order and with the tensor's index.
-pub fn origins(
-    model: &Model,
-    network: &Network<'_>,
-    root: &Module<'_>,
-) -> Result<Vec<(usize, Origin)>> {
+/// The origin of each stored tensor of `model`, in order.
+pub fn origins(model: &Model, network: &Network<'_>, root: &Module<'_>) -> Result<Vec<Origin>> {
     let mut verifier = Verifier::new(model, network);
     for (id, node) in model.nodes.iter().enumerate() {
         if let NodeKind::Convolution(convolution) = &node.kind {
@@ -34,7 +30,7 @@ pub fn origins(
     verifier.check_all_used(root, network)?;
     verifier.check_sums_and_attention(network)?;
     verifier.origins.sort_by_key(|&(index, _)| index);
-    Ok(verifier.origins)
+    Ok(verifier.origins.into_iter().map(|(_, origin)| origin).collect())
 }
 
 struct Verifier<'m> {

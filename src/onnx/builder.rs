@@ -96,11 +96,47 @@ impl Builder {
     }
 
     /// The `count` largest values along the last axis, largest first, and their indices.
-    pub fn top(&mut self, x: &Value, count: usize) -> [Value; 2] {
-        let count = self.list(&[count]);
-        let (values, indices) = (self.apply("TopK", &[x, &count]), self.unique_name("indices"));
-        self.graph.node.last_mut().expect("a node was just added").output.push(indices.clone());
-        [values, Value(indices)]
+    pub fn top(&mut self, x: &Value, count: &Value) -> [Value; 2] {
+        [self.apply("TopK", &[x, count]), self.another_output()]
+    }
+
+    /// Adds an output to the last node.
+    fn another_output(&mut self) -> Value {
+        let name = self.unique_name("output");
+        self.graph.node.last_mut().expect("a node was just added").output.push(name.clone());
+        Value(name)
+    }
+
+    /// Replaces two float tensors by what `step` makes of them, while `goes_on` and at most `most`
+    /// times. `step` may use any earlier value.
+    pub fn repeat(
+        &mut self,
+        most: usize,
+        start: [&Value; 2],
+        goes_on: impl Fn(&mut Self, [&Value; 2]) -> Value,
+        step: impl FnOnce(&mut Self, [&Value; 2]) -> [Value; 2],
+    ) -> [Value; 2] {
+        let most = self.constant(&[], proto::INT64, &(most as i64).to_le_bytes());
+        let starts = goes_on(self, start);
+        let outer = std::mem::take(&mut self.graph);
+        let [turn, condition, first, second] = [(); 4].map(|()| Value(self.unique_name("input")));
+        let next = step(self, [&first, &second]);
+        let next_condition = goes_on(self, next.each_ref());
+        let scalar = |value: &Value, kind| proto::ValueInfo::scalar(&value.0, kind);
+        let tensor = |value: &Value| proto::ValueInfo::floats(&value.0);
+        let body = proto::Graph {
+            name: self.unique_name("body"),
+            input: vec![
+                scalar(&turn, proto::INT64),
+                scalar(&condition, proto::BOOL),
+                tensor(&first),
+                tensor(&second),
+            ],
+            output: vec![scalar(&next_condition, proto::BOOL), tensor(&next[0]), tensor(&next[1])],
+            ..std::mem::replace(&mut self.graph, outer)
+        };
+        let body = Attribute { g: Some(body), ..attribute("body", Attribute::GRAPH) };
+        [self.node("Loop", &[&most, &starts, start[0], start[1]], [body]), self.another_output()]
     }
 
     pub fn cast_to_float(&mut self, x: &Value) -> Value {

@@ -4,6 +4,7 @@ use prost::Message;
 
 pub const FLOAT: i32 = 1;
 pub const INT64: i32 = 7;
+pub const BOOL: i32 = 9;
 
 #[derive(Message)]
 pub struct Model {
@@ -75,6 +76,8 @@ pub struct Attribute {
     pub i: Option<i64>,
     #[prost(string, optional, tag = "4")]
     pub s: Option<String>,
+    #[prost(message, optional, tag = "6")]
+    pub g: Option<Graph>,
     #[prost(int64, repeated, packed = "false", tag = "8")]
     pub ints: Vec<i64>,
     #[prost(int32, tag = "20")]
@@ -85,6 +88,7 @@ impl Attribute {
     pub const FLOAT: i32 = 1;
     pub const INT: i32 = 2;
     pub const STRING: i32 = 3;
+    pub const GRAPH: i32 = 5;
     pub const INTS: i32 = 7;
 }
 
@@ -143,8 +147,20 @@ impl ValueInfo {
             Dimension { dim_value: batch, dim_param: batch.is_none().then(|| "batch".to_owned()) };
         let fixed =
             dims.iter().map(|&dim| Dimension { dim_value: Some(dim as i64), dim_param: None });
-        let shape = Some(Shape { dim: [batch].into_iter().chain(fixed).collect() });
-        let tensor_type = Some(TensorType { elem_type: FLOAT, shape });
+        Self::new(name, FLOAT, Some(Shape { dim: [batch].into_iter().chain(fixed).collect() }))
+    }
+
+    pub fn scalar(name: &str, elem_type: i32) -> Self {
+        Self::new(name, elem_type, Some(Shape::default()))
+    }
+
+    /// Describes a float tensor of any shape.
+    pub fn floats(name: &str) -> Self {
+        Self::new(name, FLOAT, None)
+    }
+
+    fn new(name: &str, elem_type: i32, shape: Option<Shape>) -> Self {
+        let tensor_type = Some(TensorType { elem_type, shape });
         Self { name: name.to_owned(), kind: Some(Type { tensor_type }) }
     }
 }

@@ -16,7 +16,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
 pub type LogCallback = extern "C" fn(kind: c_int, text: *const c_char) -> c_int;
 
 /// `DARKNET_LOG_WARNING` in `darknet.h`. The other kinds are the values of [`Stream`].
-const LOG_WARNING: c_int = 3;
+pub const LOG_WARNING: c_int = 3;
 
 static LOG_CALLBACK: AtomicCell<Option<LogCallback>> = AtomicCell::new(None);
 

@@ -1,13 +1,12 @@
-//! A `.weights` file, a PyTorch checkpoint or a backbone's safetensors, opened and matched to a model.
+//! A `.weights` file, a checkpoint or a backbone's safetensors, opened and matched to a model.
 
 use super::Coverage;
 use super::class_layout::class_predictors;
 use super::mapping::{ClassRow, FileTensor, Mapping, is_unloaded};
 use crate::error::{Error, Result, Warning};
-use crate::format::pytorch;
 use crate::format::safetensors::is_safetensors;
 use crate::format::weights::{Header, WeightsFile};
-use crate::import::{self, BackboneWeights, Checkpoint};
+use crate::import::{BackboneWeights, Checkpoint, is_checkpoint};
 use crate::model::{Model, Tensor};
 use std::collections::HashMap;
 use std::path::Path;
@@ -15,7 +14,7 @@ use std::path::Path;
 #[derive(Debug)]
 enum File {
     Darknet(WeightsFile),
-    Pytorch(Box<Checkpoint>),
+    Checkpoint(Box<Checkpoint>),
     Backbone(Box<BackboneWeights>),
 }
 
@@ -27,22 +26,22 @@ pub struct Weights {
 }
 
 impl Weights {
-    /// Whether `path` is in another library's format, from which training cannot resume.
+    /// Whether `path` is not in Darknet's format, the only one from which training resumes.
     pub fn is_foreign(path: &Path) -> bool {
-        pytorch::is_checkpoint(path) || is_safetensors(path)
+        is_checkpoint(path) || is_safetensors(path)
     }
 
     pub fn open(model: &Model, path: &Path, coverage: Coverage) -> Result<Self> {
         if !Self::is_foreign(path) {
             return Self::of_file(model, WeightsFile::open(path)?, coverage);
-        } else if !pytorch::is_checkpoint(path) {
+        } else if !is_checkpoint(path) {
             let backbone = BackboneWeights::open(model, path)?;
             let mapping = map_backbone(model, &backbone, coverage).map_err(|e| e.in_file(path))?;
             return Ok(Self { file: File::Backbone(Box::new(backbone)), coverage, mapping });
         }
         let checkpoint = Checkpoint::open(path, None)?;
         let mapping = map_checkpoint(model, &checkpoint, coverage).map_err(|e| e.in_file(path))?;
-        Ok(Self { file: File::Pytorch(Box::new(checkpoint)), coverage, mapping })
+        Ok(Self { file: File::Checkpoint(Box::new(checkpoint)), coverage, mapping })
     }
 
     pub fn of_file(model: &Model, mut file: WeightsFile, coverage: Coverage) -> Result<Self> {
@@ -50,18 +49,23 @@ impl Weights {
         Ok(Self { file: File::Darknet(file), coverage, mapping })
     }
 
-    /// A checkpoint counts as having seen no images, so training from it starts at iteration 0.
     pub const fn header(&self) -> Header {
         match &self.file {
             File::Darknet(file) => file.header,
-            File::Pytorch(_) | File::Backbone(_) => Header { seen: 0, old: false },
+            File::Checkpoint(file) => Header { seen: file.seen, old: false },
+            File::Backbone(_) => Header { seen: 0, old: false },
         }
+    }
+
+    pub fn licence(&self) -> Option<String> {
+        let File::Checkpoint(file) = &self.file else { return None };
+        file.licence.clone()
     }
 
     pub fn warning(&self) -> Option<Warning> {
         match &self.file {
             File::Darknet(file) => file.header_warning(),
-            File::Pytorch(file) => {
+            File::Checkpoint(file) => {
                 file.fusion_warning().filter(|_| self.coverage == Coverage::Transfer)
             }
             File::Backbone(file) => file.unused(),
@@ -72,7 +76,7 @@ impl Weights {
     pub fn read(&self, offset: usize, into: &mut [f32]) -> Result<()> {
         match &self.file {
             File::Darknet(file) => file.read(offset, into),
-            File::Pytorch(file) => file.read(offset, into),
+            File::Checkpoint(file) => file.read(offset, into),
             File::Backbone(file) => file.read(offset, into),
         }
     }
@@ -80,18 +84,16 @@ impl Weights {
     /// Lets each class of `model` start from the rows of the checkpoint's class of the same name.
     /// A `.weights` file has no names.
     pub fn match_classes(&mut self, model: &Model, names: &[String]) {
-        let File::Pytorch(checkpoint) = &self.file else { return };
+        let File::Checkpoint(checkpoint) = &self.file else { return };
         let key = |name: &String| name.to_lowercase();
         let known: HashMap<_, _> = checkpoint.names.iter().map(key).zip(0..).collect();
         let pairs =
             (0..).zip(names).filter_map(|(class, name)| Some((class, *known.get(&key(name))?)));
         let pairs: Vec<(usize, usize)> = pairs.collect();
         let boxes =
-            |model: &Model| model.heads().last().map_or(1, |(_, head)| head.boxes_per_cell());
-        if names == checkpoint.names || boxes(model) != boxes(&checkpoint.model) {
-            return;
-        }
-        let (boxes, stored) = (boxes(model), checkpoint.tensors());
+            boxes_per_cell(model).filter(|&own| Some(own) == boxes_per_cell(&checkpoint.model));
+        let Some(boxes) = boxes.filter(|_| names != checkpoint.names) else { return };
+        let stored = checkpoint.tensors();
         let stored: HashMap<_, _> =
             stored.map(|(t, offset)| (&t.name, (t.shape, offset))).collect();
         let source = |tensor: &Tensor| {
@@ -124,6 +126,12 @@ impl Weights {
     }
 }
 
+/// `None` unless all heads agree.
+fn boxes_per_cell(model: &Model) -> Option<usize> {
+    let mut counts = model.heads().map(|(_, head)| head.boxes_per_cell());
+    counts.next().filter(|&first| counts.all(|count| count == first))
+}
+
 fn map_backbone(model: &Model, backbone: &BackboneWeights, coverage: Coverage) -> Result<Mapping> {
     let tensors = backbone.tensors().iter();
     let tensors = tensors.map(|t| FileTensor { name: &t.name, shape: t.shape, offset: t.offset });
@@ -141,7 +149,7 @@ fn map_checkpoint(model: &Model, checkpoint: &Checkpoint, coverage: Coverage) ->
     let tensors = tensors.map(|(t, offset)| FileTensor { name: &t.name, shape: t.shape, offset });
     let is_transfer = matches!(coverage, Coverage::Transfer | Coverage::Leading);
     let mapping = Mapping {
-        differences: import::differences(&checkpoint.model, model),
+        differences: checkpoint.differences(model),
         ..Mapping::by_name(model, tensors, coverage == Coverage::Transfer)
     };
     // Shapes also match by chance, deep in a network of another width.

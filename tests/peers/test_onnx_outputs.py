@@ -2,7 +2,6 @@
 
 import ast
 import importlib
-import subprocess
 from pathlib import Path
 
 import cv2
@@ -44,14 +43,12 @@ def assert_same_rows(got, want):
     assert np.abs(got[:, None] - want[None]).max(2).min(0).max() < 2e-4
 
 
-def test_a_published_model_with_nms_gives_our_boxes(shared, tmp_path):
+@pytest.mark.parametrize("nms_kind", ["default", "greedynms", "diounms"])
+def test_a_published_model_with_nms_gives_our_boxes(nms_kind, shared, tmp_path):
     stem = shared / "models" / "yolo-fastest-1.1" / "yolo-fastest-1.1"
-    words = [BUILT / "darknet", "export", f"{stem}.cfg", f"{stem}.weights", "a.onnx", "-with_nms"]
-    refusal = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert refusal.returncode == 1 and "nms_kind" in refusal.stderr
-
-    cfg = tmp_path / "plain.cfg"
-    cfg.write_text(stem.with_name(f"{stem.name}.cfg").read_text().replace("nms_kind", "#"))
+    text, cfg = Path(f"{stem}.cfg").read_text(), tmp_path / "net.cfg"
+    assert "=greedynms" in text and "beta_nms=0.6" in text
+    cfg.write_text(text.replace("greedynms", nms_kind).replace("beta_nms=0.6", "beta_nms=0.3"))
     for path in sorted((shared / "data" / "coco-sample").rglob("*.jpg"))[:4]:
         pixels = cv2.resize(cv2.imread(str(path)), (320, 320))
         cv2.imwrite(str(tmp_path / "image.png"), pixels)

@@ -39,7 +39,7 @@ const DEFAULT_BATCH: usize = 64;
 pub struct InitOptions<'a> {
     /// A folder of images, or a `data.yaml` or a COCO file, which then stands for its own folder.
     pub folder: &'a Path,
-    /// A cfg file, the name of a built-in cfg, or a `.pt` checkpoint.
+    /// A cfg file, the name of a built-in cfg, or a checkpoint.
     pub model: Option<&'a Path>,
     /// The network's input size. `None` keeps the default of `model`.
     pub size: Option<Size>,

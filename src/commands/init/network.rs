@@ -4,10 +4,8 @@ use crate::cfg::shipped;
 use crate::error::{Error, Result};
 use crate::eval::anchors::Shape;
 use crate::format::cfg::{Cfg, Section};
-use crate::format::pytorch::is_checkpoint;
-use crate::format::text::{self, Kind};
 use crate::geometry::Size;
-use crate::import::Checkpoint;
+use crate::import::{cfg_text, is_checkpoint};
 use crate::model::Model;
 use crate::objective::anchors::Anchors;
 use crate::objective::yolov5::Yolov5;
@@ -51,11 +49,8 @@ pub struct Network {
 impl Network {
     /// `path` is a checkpoint or a cfg file, or else the name of a cfg that is built in.
     pub fn open(path: &Path) -> Result<Self> {
-        if is_checkpoint(path) {
-            return Self::parse(Checkpoint::open(path, None)?.cfg, path);
-        }
-        if path.is_file() {
-            let text = text::read_whole(path, Kind::config_file("the cfg"))?;
+        if is_checkpoint(path) || path.is_file() {
+            let text = cfg_text(path, None)?;
             return Self::parse(text.replace("\r\n", "\n").replace('\r', "\n"), path);
         }
         let model = path.to_string_lossy();
@@ -63,7 +58,7 @@ impl Network {
         let name = name.trim_end_matches(".cfg");
         let text = shipped::cfg(name).ok_or_else(|| {
             Error::new(format!("there is no model or file `{model}`")).remedy(format!(
-                "name a cfg or a .pt file, or one of {}",
+                "name a cfg, a .pt or a .safetensors, or one of {}",
                 shipped::names().join(", ")
             ))
         })?;

@@ -61,7 +61,7 @@ pub fn run(options: &TestOptions) -> Result<()> {
         inputs::prompt(|input| processor.process(&[input], &Bar::new("", false)))?;
     } else {
         let bar = Bar::new("Detecting", has_folder);
-        for batch in inputs.chunks(processor.session.inference_batch()) {
+        for batch in inputs.chunks(processor.detector.batch(&processor.session)) {
             processor.process(batch, &bar)?;
             bar.show(processor.done, inputs.len());
         }

@@ -18,7 +18,7 @@ use std::path::Path;
 const MAX_EXPANSION: u64 = 4;
 
 /// Whether `path` is to be read as a PyTorch file: by its extension, or else by its first bytes.
-pub fn is_checkpoint(path: &Path) -> bool {
+pub fn is_pytorch(path: &Path) -> bool {
     let extension = path.extension().unwrap_or_default();
     ["pt", "pth"].iter().any(|known| extension.eq_ignore_ascii_case(known)) || archive::is_zip(path)
 }

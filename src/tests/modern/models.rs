@@ -8,7 +8,7 @@ use crate::cfg::shipped;
 use crate::format::cfg::Cfg;
 use crate::geometry::{Rect, Size, Truth};
 use crate::image::Picture;
-use crate::import::{Checkpoint, differences};
+use crate::import::Checkpoint;
 use crate::model::{LayerKind, Model, Task, Tensor, Variant};
 use crate::objective::{Boxes, Candidate, Decoding, Head};
 use crate::ops::{Access, Inputs, Op, Pass, Step, Truths, View};
@@ -338,8 +338,8 @@ fn reference_data_shipped_networks_are_wired_as_the_originals() {
         let narrow = format!("[net]\nwidth_multiple={width}\nmax_filters={cap}");
         let text = shipped::cfg(name).unwrap().replace("[net]", &narrow);
         let cfg = Cfg::parse(name.as_ref(), text.replace("classes=80", "classes=3").as_bytes());
-        let original = Checkpoint::open(&golden(case).join("model.pt"), None).unwrap().model;
-        assert_eq!(differences(&original, &Model::from_cfg(&cfg.unwrap()).unwrap()), [""; 0]);
+        let original = Checkpoint::open(&golden(case).join("model.pt"), None).unwrap();
+        assert_eq!(original.differences(&Model::from_cfg(&cfg.unwrap()).unwrap()), [""; 0]);
     }
 }
 

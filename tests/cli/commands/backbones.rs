@@ -124,6 +124,12 @@ fn training_starts_alike_from_the_folder_its_file_and_its_import() {
     assert!(trained[0] == trained[1] && trained[0] == trained[2]);
     assert_eq!(runs(&trained[0])[..13], runs(&project.read("swin.v1.weights"))[..13]);
 
+    // Attention has tensors of shapes that no convolution has.
+    project.write("net.weights", &trained[0]);
+    project.succeed("export net.cfg net.weights whole.safetensors");
+    project.succeed("import whole.safetensors");
+    assert!(project.read("whole.weights") == trained[0]);
+
     let error = project.fail("export net.cfg swin.v1 net.onnx").stderr;
     assert!(error.contains("only a backbone") && error.contains("train"), "{error}");
 }

@@ -158,6 +158,8 @@ fn calc_anchors_fits_the_labels_and_needs_no_images() {
     );
     assert_eq!(project.text("anchors.txt"), " 11, 40,  50,160");
     assert_eq!(project.text("counters_per_class.txt"), "counters_per_class = 3, 0, 2");
+    let as_in_hank_ai = "detector calcanchors net.data -numofclusters 2 -width 100 -height 200";
+    assert_has(&project.succeed(as_in_hank_ai).stdout, "\nanchors =  11, 40,  50,160\n");
     assert_has(&project.text("bad_label.list"), "a.txt");
     assert!(project.read("cloud.png").starts_with(b"\x89PNG"));
 }

@@ -141,6 +141,18 @@ fn processes_that_start_together_all_get_the_whole_file() {
 }
 
 #[test]
+fn the_address_of_safetensors_may_be_a_whole_model_but_no_backbone() {
+    let (user, server, _) = scene();
+    user.succeed("export net.cfg net.weights m.safetensors -names net.names");
+    server.set("/m.safetensors", answer(200, &[], &user.project.read("m.safetensors")));
+    let run = user.succeed(&format!("detector test {}/m.safetensors images/1.ppm", server.origin));
+    assert!(run.stdout.ends_with("red: 88%\n") && server.take_requests().len() == 1);
+    server.set("/model.safetensors", answer(200, &[], b"\x02\0\0\0\0\0\0\0{}"));
+    let import = format!("import {}/model.safetensors", server.origin);
+    user.refuse(&import, &["config.json", "OWNER/NAME"]);
+}
+
+#[test]
 fn a_published_name_is_asked_for_through_the_proxy() {
     let (user, ..) = scene();
     for words in [&test("yolov4-tiny"), "detector init images -weights yolov4-tiny"] {
@@ -167,7 +179,6 @@ fn nothing_else_reaches_the_network() {
         user.refuse(words, &["cannot open"]);
     }
     user.refuse(&test("yolov4-tny"), &["cannot open", "`darknet models`"]);
-    user.refuse("import https://a.test/x/model.safetensors", &["config.json", "OWNER/NAME"]);
     user.refuse("detector init images -backbone ./runs/swin", &["no such folder", "OWNER/NAME"]);
     user.project.write("yolov4-tiny", weights);
     user.succeed(&test("yolov4-tiny"));

@@ -205,7 +205,7 @@ fn flags_size_a_checkpoint_and_never_a_cfg() {
         ("detect best.cfg best.pt -size 64", "set width= and height= in the cfg"),
         ("detector train obj.data best.pt epochs=3", "did you mean `-epochs 3`?"),
         ("detect best.pt images/0.png conf=0.5", "did you mean `-thresh 0.5`?"),
-        ("detector test best.pt images", "DATA is missing"),
+        ("detector map best.pt", "DATA is missing"),
         ("average best.pt b.pt best.pt", "b.pt: a checkpoint cannot be written"),
         ("detector train obj.data yolo11s.pt", "no .pt is downloaded by name"),
         ("val best.pt", "`darknet detector map`"),

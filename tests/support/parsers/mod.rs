@@ -36,11 +36,16 @@ const COCO: &str = r#"{"images": [{"id": 1, "file_name": "a.jpg", "width": 9, "h
 const VOC: &str = "<annotation>\n<size><width>9</width><height>8</height></size>\n<object>\n\
     <name>cat</name><difficult>0</difficult>\n<bndbox><xmin>1</xmin><ymin>2</ymin>\n\
     <xmax>4.5</xmax><ymax>6</ymax></bndbox>\n</object>\n</annotation>\n";
+/// The header of a model's safetensors.
+const MODEL: &str = r#"{"__metadata__":{"format":"darknet","version":"1","names":"[\"cat\"]","seen":"64",
+"cfg":"[net]\nwidth=32\nheight=32\nchannels=1\n[convolutional]\nfilters=6\nactivation=linear\n[yolo]\nclasses=1\nanchors=8,8"},
+"0.bias":{"dtype":"F32","shape":[6],"data_offsets":[0,24]},
+"0.weight":{"dtype":"F16","shape":[6,1,1,1],"data_offsets":[24,36]}}"#;
 /// Without its first 16 bytes and its checksum.
 const STATE: &[u8] = b"momentum\x08\0\0\0\0\0\0\0\0\0\x80?\0\0\0@run     P\0\0\0\0\0\0\0\
     01234567890123456789012345678901234567890123456789012345678901234567890123456789";
 
-pub static ALL: [Parser; 9] = [
+pub static ALL: [Parser; 10] = [
     Parser { name: "cfg", sample: || CFG.into(), exercise: cfg },
     Parser { name: "data", sample: || DATA.into(), exercise: data },
     Parser { name: "labels", sample: || LABELS.into(), exercise: labels },
@@ -58,6 +63,7 @@ pub static ALL: [Parser; 9] = [
         exercise: checkpoints::checkpoint,
     },
     Parser { name: "pickle", sample: checkpoints::sample_pickle, exercise: checkpoints::pickle },
+    Parser { name: "model", sample: || MODEL.into(), exercise: checkpoints::model_file },
 ];
 
 fn cfg(bytes: &[u8], path: &Path) -> bool {
