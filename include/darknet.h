@@ -618,6 +618,10 @@ LIB_API const char *darknet_last_error(void);
 /* Returns the library's version, such as "1.2.3". */
 LIB_API const char *darknet_version(void);
 
+/* The size of a `detection` in get_network_boxes, make_network_boxes, do_nms_sort, do_nms_obj and
+ * free_detections. It is sizeof(detection), unless the process has loaded hank-ai's darknet.py. */
+LIB_API int darknet_detection_size(void);
+
 /* Passes all text to `callback` before printing it, on the thread that prints. The library prints
  * the text only if the callback returns 0. The text is UTF-8: for a warning, one whole message
  * without "Warning: " or a line end. The callback must return, and not call the library. NULL

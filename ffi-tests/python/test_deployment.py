@@ -48,7 +48,7 @@ def test_tiles_of_every_kind_of_image(large, tmp_path):
         corners = sorted((each.left, each.top) for each in found)
         assert np.array(corners) == pytest.approx(np.array(PLACES), abs=8)
         same = [large / 255, tmp_path / "large.png"]
-        assert detector.detect_batch(same, threshold=0.4, tile=(128, 128)) == [found] * 2
+        assert detector.detect_batch(same, threshold=0.4, tile=np.array([128, 128])) == [found] * 2
         assert detector.detect(large[..., ::-1].copy(), threshold=0.4, tile=128, bgr=True) == found
         with pytest.raises(DarknetError, match="overlap by 1"):
             detector.detect(large, tile=128, tile_overlap=1)

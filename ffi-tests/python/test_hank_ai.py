@@ -30,3 +30,17 @@ def test_its_functions_and_its_longer_detection(tmp_path):
     assert result["versions"] == [f"v{darknet.__version__}", darknet.__version__]
     assert darknet.__version__ in log.read_text() and "no class 2 among 2" in log.read_text()
     assert run.stderr == "Error: there is no class 3 among 2\n"
+
+
+def test_our_package_beside_it_detects_or_refuses():
+    script = f"""
+import ctypes, os, darknet
+ctypes.CDLL(os.environ["DARKNET_LIBRARY"]).darknet_network_dimensions
+print(len(darknet.Detector(*{MODEL}).detect("square.png")))
+network, names, _ = darknet.load_network({MODEL[0]!r}, "tiny.data", {MODEL[1]!r})
+darknet.detect_image(network, names, darknet.load_image(b"square.png", 0, 0))
+"""
+    run = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=False
+    )
+    assert (run.returncode, run.stdout) == (1, "2\n") and "DarknetError: hank-ai's" in run.stderr

@@ -20,6 +20,7 @@ from ._library import (
     Layer,
     Network,
     StrPath,
+    bind_boxes,
     bind_checked,
     bind_unchecked,
     c_path,
@@ -59,13 +60,13 @@ _copy_image_from_bytes = bind_checked("copy_image_from_bytes", None, IMAGE, c_ch
 predict = network_predict = bind_checked("network_predict_ptr", FloatPtr, c_void_p, FloatPtr)
 predict_image = bind_checked("network_predict_image", FloatPtr, c_void_p, IMAGE)
 predict_image_letterbox = bind_checked("network_predict_image_letterbox", FloatPtr, c_void_p, IMAGE)
-network_predict_batch = bind_checked(
+network_predict_batch = bind_boxes(
     "network_predict_batch", DETNUMPAIRPtr, c_void_p, IMAGE, c_int, *_BOX_ARGTYPES, c_int
 )
-get_network_boxes = bind_checked(
+get_network_boxes = bind_boxes(
     "get_network_boxes", DETECTIONPtr, c_void_p, *_BOX_ARGTYPES, IntPtr, c_int
 )
-_make_network_boxes = bind_checked("make_network_boxes", DETECTIONPtr, c_void_p, c_float, IntPtr)
+_make_network_boxes = bind_boxes("make_network_boxes", DETECTIONPtr, c_void_p, c_float, IntPtr)
 do_nms_sort = bind_checked("do_nms_sort", None, DETECTIONPtr, c_int, c_int, c_float)
 do_nms_obj = bind_checked("do_nms_obj", None, DETECTIONPtr, c_int, c_int, c_float)
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import atexit
 import ctypes as ct
+import operator
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -178,6 +179,18 @@ def bind_checked(name: str, restype: Any, *argtypes: Any) -> Callable[..., Any]:
     return bind_unchecked(name, restype, *argtypes)
 
 
+def bind_boxes(name: str, restype: Any, *argtypes: Any) -> Callable[..., Any]:
+    """Like `bind_checked`, for a function of Darknet's that makes arrays of `DETECTION`."""
+
+    def check(*call: Any) -> Any:
+        if lib.darknet_detection_size() != ct.sizeof(DETECTION):
+            raise DarknetError("hank-ai's darknet.py has changed `detection`; use its functions")
+        return _raise_on_failure(*call)
+
+    getattr(lib, name).errcheck = check
+    return bind_unchecked(name, restype, *argtypes)
+
+
 def c_path(path: StrPath) -> bytes:
     encoded = os.fsencode(path)
     if b"\0" in encoded:
@@ -187,8 +200,12 @@ def c_path(path: StrPath) -> bytes:
 
 def c_tiles(tile: int | tuple[int, int] | None, overlap: float) -> ct._Pointer[Tiles] | None:
     if tile is None:
+        if overlap != TILE_OVERLAP:
+            raise ValueError("tile_overlap needs tile")
         return None
-    sides = tile if isinstance(tile, Sequence) else (tile, tile)
+    sides = [
+        operator.index(side) for side in (tile if isinstance(tile, Iterable) else (tile, tile))
+    ]
     # ctypes would wrap a large number around.
     if len(sides) != 2 or not all(0 < side < 2**31 for side in sides):
         raise ValueError(f"tile must be a side in pixels, or a width and a height, not {tile!r}")

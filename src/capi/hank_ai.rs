@@ -97,6 +97,11 @@ pub fn to_client(found: DetNumPair) -> Result<DetNumPair> {
     Ok(DetNumPair { num, dets })
 }
 
+#[unsafe(no_mangle)]
+extern "C" fn darknet_detection_size() -> c_int {
+    int(ENTRY + if HAS_SORT_SCORE.load(Ordering::Relaxed) { FIELD_SIZE } else { 0 })
+}
+
 type Dimensions =
     extern "C" fn(NetworkPointer, Option<&mut c_int>, Option<&mut c_int>, Option<&mut c_int>);
 

@@ -86,7 +86,7 @@ flags! {
     OneToOne "one_to_one", Switch, "Detect with YOLO26's head that needs no NMS, as nms=0 in the cfg does";
     LetterBox "letter_box", Switch, "Keep the aspect ratio, as letter_box=1 in the cfg does";
     Tile "tile", Text("WxH"), "Detect in tiles of this many pixels, as in 640 or 640x480, and join their boxes";
-    TileOverlap "tile_overlap", Real("F", 0.0, 1.0), "The least share of a tile's side that the next also covers, up to 0.5 (0.25)";
+    TileOverlap "tile_overlap", Real("F", 0.0, 0.5), "The least share of a tile's side that the next also covers, up to 0.5 (0.25)";
     SkipClasses "skip_classes", Text("2,5-8"), "Leave these classes out";
     ExtOutput "ext_output", Switch, "Print each box's place in pixels";
     DontShow "dont_show" | "no_show", Switch, "Open no window";

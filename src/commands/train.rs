@@ -114,6 +114,7 @@ struct Inputs {
 
 fn read_inputs(options: &TrainOptions, observer: &mut dyn Observer) -> Result<Inputs> {
     let mut data = DataFile::read(&options.data)?;
+    data.default_names_to(&options.cfg);
     data.check_training()?;
     data.backup.extend(&options.name);
     let (mut cfg, mut cfg_to_save) = match &options.repeats {

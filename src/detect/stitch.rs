@@ -13,6 +13,8 @@ const SAME_OBJECT: f32 = 0.5;
 /// The share of an overlap, at a tile's edge, in which a box's centre leaves it to the neighbour.
 /// Such a box may be a sliver. Below a half, so that an object in the middle is not lost by both.
 const MARGIN: f32 = 1.0 / 3.0;
+/// A box with less than this share of another's score does not extend it.
+const LEAST_SCORE_RATIO: f32 = 0.25;
 
 /// The low and high edge across, and then down, in pixels of the image.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -81,7 +83,8 @@ impl Object {
     fn joined(self, other: Self) -> Self {
         let (mut strong, weak) =
             if other.score > self.score { (other, self) } else { (self, other) };
-        for axis in 0..2 {
+        let is_trusted = weak.score >= LEAST_SCORE_RATIO * strong.score;
+        for axis in (0..2).filter(|_| is_trusted) {
             let ([low, high], view) = (weak.edges.0[axis], strong.view.0[axis]);
             if low < view[0] {
                 strong.edges.0[axis][0] = low;
@@ -188,7 +191,7 @@ mod tests {
             let rect = Rect::from_edges(left, top, right, bottom);
             if rect.area() > 0.0 {
                 found.add(Candidate { rect, ..Candidate::default() })[index % 2] =
-                    0.1 + random.f32();
+                    0.5 + random.f32();
             }
         }
         found
@@ -214,6 +217,16 @@ mod tests {
                 assert_eq!(same.and_then(|each| each.best()).map(|best| best.0), Some(index % 2));
             }
         }
+    }
+
+    #[test]
+    fn a_faint_box_does_not_extend_a_confident_one() {
+        let view = |low, high| Edges([[low, high], [0.0, 100.0]]);
+        let object = |edges, view, score| Object { edges, view, class: 0, score, objectness: 1.0 };
+        let cut = object(view(80.0, 100.0), view(0.0, 100.0), 0.8);
+        let whole = |score| object(view(80.0, 130.0), view(75.0, 175.0), score);
+        assert_eq!(cut.joined(whole(0.3)).edges, view(80.0, 130.0));
+        assert_eq!(cut.joined(whole(0.1)).edges, cut.edges);
     }
 
     #[test]

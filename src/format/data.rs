@@ -4,6 +4,7 @@
 use super::coco::is_json;
 use super::data_yaml::{DatasetYaml, is_yaml};
 use super::list::ImageList;
+use super::model_file::is_model_file;
 use super::paths::{normalize_path, resolve};
 use super::settings::Section;
 use super::subset::Subset;
@@ -167,6 +168,13 @@ impl DataFile {
     /// False if there is no `names=` line.
     pub fn has_names(&self) -> bool {
         self.names != Ok(None)
+    }
+
+    /// Without a `names=` line, takes the names of `cfg`, if that is a model's `.safetensors`.
+    pub fn default_names_to(&mut self, cfg: &Path) {
+        if !self.has_names() && is_model_file(cfg) {
+            self.names = Ok(Some(cfg.to_owned()));
+        }
     }
 
     /// One name for each of the cfg's `classes`.

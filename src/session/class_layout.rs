@@ -1,4 +1,4 @@
-//! Which parameters of a head with its own convolutions depend on the classes.
+//! Which parameters of a model depend on the classes.
 
 use crate::cfg::default_class_filters;
 use crate::model::{Convolution, Model, NodeId, NodeKind, Shift, Tensor};
@@ -80,7 +80,15 @@ impl<'a> ClassBranches<'a> {
 /// cell, the last rows of an equal share.
 pub fn class_predictors(model: &Model) -> Vec<[&Tensor; 2]> {
     let has_class_branches = ClassBranches::of(model).is_some();
-    let predictors = head_convolutions(model).filter_map(|(_, conv)| {
+    let mut convolutions: Vec<_> = head_convolutions(model).map(|(_, conv)| conv).collect();
+    if convolutions.is_empty() {
+        let heads = model.nodes.iter().filter(|node| matches!(node.kind, NodeKind::Head(_)));
+        convolutions.extend(heads.filter_map(|head| match &model.nodes[head.inputs[0]].kind {
+            NodeKind::Convolution(before) => Some(before),
+            _ => None,
+        }));
+    }
+    let predictors = convolutions.into_iter().filter_map(|conv| {
         let Shift::Bias(biases) = conv.shift else { return None };
         Some([conv.filter.weights, biases].map(|param| tensor(model, param)))
     });

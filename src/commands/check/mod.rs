@@ -25,7 +25,8 @@ pub struct CheckOptions<'a> {
 
 /// Fails, after the whole report, if training with `-map` would be refused.
 pub fn run(options: &CheckOptions) -> Result<()> {
-    let data = DataFile::read(options.data)?;
+    let mut data = DataFile::read(options.data)?;
+    options.cfg.into_iter().for_each(|cfg| data.default_names_to(cfg));
     let mut problems = Problems { warnings: data.warnings.clone(), ..Problems::default() };
     let model =
         options.cfg.and_then(|cfg| load_network(cfg, options.overrides, &data, &mut problems));

@@ -137,8 +137,9 @@ fn training_starts_from_it_as_from_its_files_with_clear() {
     let project = toy::trained(Toy::default(), "");
     project.succeed(&format!("export toy.cfg {} m.safetensors -names toy.data", toy::FINAL));
     project.succeed(&format!("{} {} -clear -seed 2 -name three", toy::TRAIN, toy::FINAL));
-    for command in ["check", "plan", "train -seed 2"] {
-        project.succeed(&format!("detector {command} toy.data m.safetensors"));
+    project.write("nameless.data", project.text("toy.data").replace("names=toy.names", ""));
+    for command in ["check", "plan -map", "train -map -seed 2"] {
+        project.succeed(&format!("detector {command} nameless.data m.safetensors"));
     }
     assert!(
         project.read("backup/m_final.weights") == project.read("backup/three/toy_final.weights")
@@ -151,6 +152,20 @@ fn training_starts_from_it_as_from_its_files_with_clear() {
     assert_has(&refusal, "this model has 2 classes, and the data 3; make a project");
     project.succeed("detector init . -model m.safetensors -names toy.names -size 32 -out_dir new");
     assert_has(&project.text("new/m.cfg"), "filters=8");
+}
+
+#[test]
+fn each_class_starts_from_the_row_of_its_name() {
+    let project = exported();
+    project.write("set/1.ppm", project.read("images/1.ppm"));
+    project.write("set/2.ppm", project.read("images/2.ppm"));
+    for labels in ["set/1.txt", "set/2.txt"] {
+        project.write(labels, project.read("images/1.txt"));
+    }
+    project.write("other.names", "blue\nRed\n");
+    project.succeed("detector init set -model m.safetensors -names other.names -size 32");
+    let found = detections(&project, "detector test set/m/obj.data net.cfg set/m/m.start.weights");
+    assert_eq!(names_by_record(&found), [vec!["Red", "blue"], vec!["Red"]]);
 }
 
 #[test]
