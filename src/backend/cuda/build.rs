@@ -12,13 +12,17 @@ pub const FLAGS: [&str; 3] = ["-std=c++17", "-O3", "-Werror=all-warnings"];
 pub fn build() {
     println!("cargo::rerun-if-changed={KERNELS}");
     println!("cargo::rerun-if-changed=src/objective");
-    for name in ["NVCC", "CUDA_HOME", "DARKNET_CUDA_ARCHS"] {
+    for name in ["NVCC", "CUDA_HOME", "DARKNET_CUDA_ARCHS", "CLIPPY_ARGS"] {
         println!("cargo::rerun-if-env-changed={name}");
     }
     let nvcc = find_nvcc();
     println!("cargo::rustc-env=DARKNET_CUDA_VERSION={}", version(&nvcc));
 
     let fatbin = Path::new(&env::var_os("OUT_DIR").expect("cargo sets it")).join("kernels.fatbin");
+    if env::var_os("CLIPPY_ARGS").is_some() {
+        // Clippy makes no program, and the kernels take minutes.
+        return std::fs::write(fatbin, []).expect("OUT_DIR is writable");
+    }
     let mut command = Command::new(&nvcc);
     command.args(FLAGS).args(["-fatbin", "--threads=0"]);
     command.args(["-Wno-deprecated-gpu-targets", "-Xfatbin=-compress-all"]);
