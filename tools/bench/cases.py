@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import sys
 import tempfile
 from pathlib import Path
 
@@ -86,7 +87,10 @@ def prepare(words: list[str], trains: bool, root: Path, arguments: argparse.Name
     cfg = write_project(sections, images, root)
     if not trains:
         weights = train_once(sections, images, root, darknet).rename(cfg.with_suffix(".weights"))
-        output_of(darknet, "export", cfg, weights, cfg.with_suffix(".onnx"))
+        whole = cfg.with_name("whole.onnx")
+        output_of(darknet, "export", cfg, weights, whole)
+        # Not in this process, since a child's peak memory starts at its parent's size.
+        output_of(sys.executable, HERE / "raw_heads.py", cfg, whole, cfg.with_suffix(".onnx"))
 
     batch, size = net.integer("batch", 1), f"{net.options['width']}x{net.options['height']}"
     return Case(

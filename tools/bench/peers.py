@@ -85,6 +85,8 @@ def openvino(job: Job) -> Step:
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": job.threads,
+        # Otherwise it takes one thread for each physical core, whatever is asked.
+        "ENABLE_HYPER_THREADING": True,
         "INFERENCE_PRECISION_HINT": "f32",
         "CPU_DENORMALS_OPTIMIZATION": True,
     }

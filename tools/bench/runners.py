@@ -1,5 +1,6 @@
 """Runs one program on one benchmark case, in a separate process, and measures it."""
 
+import math
 import os
 import re
 import signal
@@ -87,10 +88,8 @@ def run(
 
 def darknet(binary: Path, is_ours: bool, case: Case) -> Sample:
     flags = ["-nogpu", "-threads", case.threads] if is_ours else []
-    return (darknet_training if case.trains else darknet_detection)(binary, flags, case)
-
-
-def darknet_training(binary: Path, flags: Sequence[object], case: Case) -> Sample:
+    if not case.trains:
+        return darknet_detection(binary, is_ours, flags, case)
     data = case.cfg.with_suffix(".data")
     return training([binary, "detector", "train", data, case.cfg, "-dont_show", *flags], case)
 
@@ -119,8 +118,8 @@ def training(command: Sequence[object], case: Case) -> Sample:
     return Sample(case.batch * (len(timed) - 1) / (timed[-1] - timed[0]), peak)
 
 
-def darknet_detection(binary: Path, flags: Sequence[object], case: Case) -> Sample:
-    """Upstream's clock counts whole seconds, so its passes are timed from outside."""
+def darknet_detection(binary: Path, is_ours: bool, flags: Sequence[object], case: Case) -> Sample:
+    """Upstream's clock counts whole seconds, so it is timed from outside, less a run of one pass."""
 
     def speed(passes: int) -> tuple[float, float]:
         start = time.perf_counter()
@@ -129,13 +128,16 @@ def darknet_detection(binary: Path, flags: Sequence[object], case: Case) -> Samp
         reported = re.search(r"evals, (\S+) Seconds", output)
         if reported is None:
             raise RunError(f"{binary} printed no speed:\n{output[-800:]}")
-        return elapsed if float(reported[1]).is_integer() else float(reported[1]), peak
+        return float(reported[1]) if is_ours else elapsed, peak
 
-    few = 2
-    base, _ = speed(few)
-    more = max(few, round(case.seconds * few / base))
-    seconds, peak = speed(few + more)
-    return Sample(more / (seconds - base), peak)
+    untimed, start_up = (0, 0.0) if is_ours else (1, speed(1)[0])
+    passes = 2
+    while True:
+        elapsed, peak = speed(untimed + passes)
+        seconds = elapsed - start_up
+        if seconds >= case.seconds:
+            return Sample(passes / seconds, peak)
+        passes = math.ceil(1.2 * passes * case.seconds / max(seconds, case.seconds / 25))
 
 
 def python_peer(peer: str, case: Case) -> Sample:
