@@ -59,9 +59,10 @@ fn reference_data_every_kernel_set_computes_what_darknet_does() {
     }
 }
 
-/// A convolution with batch norm, forward and backward, and then once more with an epilogue.
+/// A convolution with an epilogue. If it `trains`, one with batch norm goes forward and backward first.
 #[derive(Clone, Copy, Debug)]
 struct Layer {
+    trains: bool,
     images: usize,
     input: Shape,
     filters: usize,
@@ -71,7 +72,7 @@ struct Layer {
 
 impl Layer {
     /// Every other one is for Winograd's kernels.
-    fn random(seed: u64) -> Self {
+    fn random(seed: u64, trains: bool) -> Self {
         let mut rng = Rng::new(seed, Purpose::TestData, &[]);
         let mut from = |choices: &[usize]| choices[rng.below(choices.len())];
         let (mut width, mut height) = (from(&[7, 8, 9, 13]), from(&[6, 7, 8, 12]));
@@ -90,7 +91,7 @@ impl Layer {
             width = from(&[width, width, if groups == 1 { 70 * axis.stride } else { 23 }]);
             (channels, filters) = (groups * from(&[1, 1, 3, 9]), groups * from(&[1, 1, 5]));
         }
-        Self { images, input: Shape::new(width, height, channels), filters, groups, axis }
+        Self { trains, images, input: Shape::new(width, height, channels), filters, groups, axis }
     }
 
     fn output(&self) -> Shape {
@@ -101,7 +102,7 @@ impl Layer {
 
     /// With the floats of parameters that it uses.
     fn program(&self) -> (Program, usize) {
-        let Self { images, input, filters, groups, axis } = *self;
+        let Self { trains, images, input, filters, groups, axis } = *self;
         let output = self.output();
         let mut program = Program::default();
         let [x, dx, y, dy] = [input, input, output, output]
@@ -119,9 +120,9 @@ impl Layer {
         let pointwise =
             Pointwise { affine: Affine::Batch { norm, moments }, activation: Activation::Swish };
         let leaky = Pointwise { affine: Affine::Bias(biases), activation: Activation::Leaky };
-        let ops = [
-            Op::LoadPlanes { offset: 0, output: x },
-            Op::LoadPlanes { offset: 1, output: dy },
+        let loading =
+            [Op::LoadPlanes { offset: 0, output: x }, Op::LoadPlanes { offset: 1, output: dy }];
+        let training = [
             Op::Conv(Conv { filter, input: x, epilogue, residual: None, output: y, statistics }),
             Op::ActivateBackward(ActivateBackward {
                 input: y,
@@ -133,6 +134,8 @@ impl Layer {
             Op::ConvBackwardWeights { filter, input: x, output_gradient: y },
             Op::ConvBackwardData { filter, output_gradient: y, input_gradient: dx.assign() },
             Op::Export { input: dx, offset: 0 },
+        ];
+        let inference = [
             Op::Conv(Conv {
                 filter,
                 input: x,
@@ -143,7 +146,9 @@ impl Layer {
             }),
             Op::Export { input: y, offset: images * input.elements() },
         ];
-        program.steps = ops.map(|op| Step { op, layer: 0, pass: Pass::Backward }).into();
+        let ops = loading.into_iter().chain(training.into_iter().filter(|_| trains));
+        let pass = if trains { Pass::Backward } else { Pass::Forward };
+        program.steps = ops.chain(inference).map(|op| Step { op, layer: 0, pass }).collect();
         (program, weights.range().end)
     }
 
@@ -174,8 +179,8 @@ impl Layer {
 
 #[test]
 fn random_layers_match_the_reference_and_are_the_same_on_any_number_of_threads() {
-    for seed in 0..64 {
-        let layer = Layer::random(seed);
+    for (seed, trains) in (0..64).flat_map(|seed| [(seed, true), (seed, false)]) {
+        let layer = Layer::random(seed, trains);
         let expected = layer.results(Reference::default());
         let caches = if seed % 8 < 4 { TINY_CACHES } else { Caches::detect() };
         for kernels in KernelSet::available() {

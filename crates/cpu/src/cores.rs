@@ -64,7 +64,16 @@ mod linux {
 
         #[test]
         fn a_thread_leaves_its_core_and_keeps_its_affinity() {
-            let before = allowed().unwrap();
+            // Two cores at most, so that on a larger machine there is a restriction to keep.
+            let mut before = allowed().unwrap();
+            // SAFETY: the cores are inside the set.
+            unsafe {
+                let cores =
+                    (0..libc::CPU_SETSIZE as usize).filter(|&n| libc::CPU_ISSET(n, &before));
+                let surplus: Vec<_> = cores.skip(2).collect();
+                surplus.into_iter().for_each(|core| libc::CPU_CLR(core, &mut before));
+            }
+            assert!(allow(&before));
             // The scheduler may move it back at once, but not every time.
             let has_moved = (0..100).any(|_| {
                 let core = current().unwrap();

@@ -43,7 +43,7 @@ pub fn weight_gradient<V: Vector>(context: &mut Context<'_>, op: &WeightGradient
     let partials = (parts.count() > 1).then(|| Partials::new(context, parts.count(), floats));
 
     // Each further task repeats a transform, which with stride 2 has four times the pixels.
-    let wanted = (4 * context.threads() / op.window.y.stride).div_ceil(parts.count());
+    let wanted = (2 * context.threads() / op.window.y.stride).div_ceil(parts.count());
     let columns = Split::new(channels, WIDE_BLOCK, NARROW_BLOCK.min(channels));
     let rows = split_further(
         Split::new(filters, filters, V::LANES),

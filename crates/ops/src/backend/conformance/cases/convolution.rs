@@ -126,7 +126,7 @@ const GEOMETRIES: &[Geometry] = &[
     conv([2, 5, 131, 3], 8, 3, 2),
     conv([1, 3, 66, 2], 5, 3, 1),
     // The phases with cut tiles.
-    conv([1, 14, 22, 48], 16, 3, 2),
+    conv([1, 16, 22, 48], 16, 3, 2),
 ];
 
 /// The geometries of the quick suite: a plain one, a stem and a depthwise one.
