@@ -102,6 +102,11 @@ impl Arguments {
                 self.operands
                     .extend(words.iter().position(matches).map(|at| (name, words.remove(at))));
             }
+            // A checkpoint has no labels, so the word after it names them.
+            let lacks_labels = command.reads_labels() && self.optional("DATA").is_none();
+            if lacks_labels && words.len() > 1 && is_checkpoint(local_name(words[0].as_ref())) {
+                words.swap(0, 1);
+            }
         }
         let mut words = words.into_iter();
         let usage = command.usage();
@@ -431,6 +436,15 @@ mod tests {
             operands("detector test a.names b.cfg c.weights -- -d"),
             "a.names|b.cfg|c.weights|-d"
         );
+    }
+
+    #[test]
+    fn a_checkpoint_may_come_before_the_labels() {
+        for line in ["detector map best.pt data.yaml", "detector map data.yaml best.pt"] {
+            let arguments = parse_for(&crate::cli::detector::MAP, line).unwrap();
+            let named = ["DATA", "CFG", "WEIGHTS"].map(|name| arguments.required(name));
+            assert_eq!(named, ["data.yaml", "best.pt", "best.pt"].map(Path::new));
+        }
     }
 
     #[test]

@@ -1,5 +1,5 @@
 //! A `.data` file, which names a project's lists, class names and folders. An Ultralytics
-//! `data.yaml` may stand in its place, and for evaluation a COCO file.
+//! `data.yaml` may stand in its place, and for checking or evaluation a COCO file.
 
 use super::coco::is_json;
 use super::data_yaml::{DatasetYaml, is_yaml};
@@ -48,7 +48,10 @@ pub struct DataFile {
 impl DataFile {
     /// A cfg is accepted too, for its first `classes=` and `names=`: library clients pass one.
     pub fn read(path: &Path) -> Result<Self> {
-        if is_yaml(path) {
+        if path.is_dir() {
+            let error = Error::new("this is a folder, not the .data file").in_file(path);
+            return Err(error.remedy("`darknet detector init` makes a project of labelled images"));
+        } else if is_yaml(path) {
             return Self::of_yaml(&DatasetYaml::read(path)?);
         } else if is_json(path) {
             let (valid, names) = (Ok(Some(ImageList::new(path, path))), Ok(Some(path.to_owned())));

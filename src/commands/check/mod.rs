@@ -6,6 +6,7 @@ mod statistics;
 
 use crate::error::{Error, Result, Warning};
 use crate::eval::Difficult;
+use crate::format::coco::is_json;
 use crate::format::data::DataFile;
 use crate::format::findings::{Findings, Group, Severity};
 use crate::format::list::ImageList;
@@ -34,8 +35,13 @@ pub fn run(options: &CheckOptions) -> Result<()> {
     problems.ok_or_record(data.check_training().and_then(|()| train::Backup::check(&data.backup)));
     problems.ok_or_record(Difficult::read(&data, classes));
 
-    let train = problems.ok_or_record(data.train());
-    let valid = problems.ok_or_record(data.valid());
+    let (train, valid) = if is_json(&data.path) {
+        // With no split, all of its images count as training images.
+        problems.warnings.extend(data.train().err());
+        (problems.ok_or_record(data.valid()), None)
+    } else {
+        (problems.ok_or_record(data.train()), problems.ok_or_record(data.valid()))
+    };
     let scan = ScanOptions { classes, labels: Labels::Clipped, threads: options.threads };
     let [train, valid] = [train, valid].map(|list| scan_list(&list?, &scan, &mut problems));
     let [train, valid] = [train, valid].map(Option::unwrap_or_default);

@@ -159,6 +159,21 @@ fn a_coco_file_may_stand_for_the_data_file() {
 }
 
 #[test]
+fn a_coco_file_is_checked_by_itself() {
+    let (project, _) = unlabelled();
+    let command = "detector check annotations/instances_val.json";
+    write_coco(&project, coco().to_string());
+    let report = project.succeed(command).stdout;
+    let words = report.split_whitespace().collect::<Vec<_>>().join(" ");
+    ["train 2 0 3 2", "0 1 0 blue 1 2 0 red", "has no split"]
+        .iter()
+        .for_each(|part| assert_has(&words, part));
+    write_coco(&project, coco().to_string().replace("[0,8,8,8]", "[900,8,8,8]"));
+    assert_has(&project.fail(command).stdout, "annotations[1]");
+    assert_has(&project.fail("detector check annotations").stderr, "`darknet detector init` makes");
+}
+
+#[test]
 fn a_bad_coco_file_names_its_entry() {
     let (project, _) = unlabelled();
     let sound = coco().to_string();
